@@ -1,0 +1,39 @@
+//! One core's event loop: sockets, files, timers, I/O memory and messages between cores.
+//!
+//! A [`Reactor`] is a value that any thread can create and turn. It runs no callbacks. Its owner
+//! makes a [`Waker`] for each thing that it manages, and builds that thing's sockets, files,
+//! timers and mailboxes on it. A turn returns the tokens of the wakers that have news. A wake is
+//! a hint and may be spurious, so the owner looks at everything behind the token.
+//!
+//! ```
+//! use ripstop_reactor::{Engine, Reactor, mailbox};
+//!
+//! let mut reactor = Reactor::new(Engine::Auto)?;
+//! let (sender, receiver) = mailbox(&reactor.waker(7));
+//! std::thread::spawn(move || sender.send("hello"));
+//!
+//! let mut woken = Vec::new();
+//! while !woken.contains(&7) {
+//!     reactor.turn(None, &mut woken)?;
+//! }
+//! assert_eq!(receiver.receive(), Some("hello"));
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+mod cores;
+mod engine;
+pub mod file;
+mod latch;
+mod mailbox;
+mod memory;
+pub mod net;
+mod reactor;
+mod waker;
+
+pub use cores::{Core, CoreSet, InvalidCores};
+pub use engine::Engine;
+pub use latch::{Latch, LatchGuard};
+pub use mailbox::{Receiver, Sender, mailbox};
+pub use memory::{Buffer, Loan, SharedMemory};
+pub use reactor::Reactor;
+pub use waker::Waker;

@@ -1,0 +1,85 @@
+//! The buffer that I/O moves through.
+
+use super::pool::{Block, Pool};
+use std::ops::{Deref, DerefMut, Range};
+use std::ptr::NonNull;
+use std::rc::Rc;
+use std::{fmt, slice};
+
+/// A counted slice of one core's I/O memory, from [`Waker::buffer`](crate::Waker::buffer).
+///
+/// A new one is page-aligned. It goes back to its pool when its last [slice](Self::slice) is
+/// dropped. The default is empty.
+pub struct Buffer {
+    block: Option<Rc<Block>>,
+    address: *mut u8,
+    length: usize,
+}
+
+impl Buffer {
+    #[inline]
+    pub(super) fn new(block: Rc<Block>, length: usize) -> Self {
+        Self { address: block.address, block: Some(block), length }
+    }
+
+    /// A part of the same memory. Writing to a buffer that shares its memory first copies it.
+    #[inline]
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        let length = self[range.clone()].len();
+        Self { block: self.block.clone(), address: self.address.wrapping_add(range.start), length }
+    }
+
+    #[cold]
+    fn unshare(&mut self) {
+        let pool = self.block.as_ref().and_then(|block| block.pool.upgrade());
+        let mut copy = Pool::take(&pool.unwrap_or_default(), self.length);
+        copy.copy_from_slice(self);
+        *self = copy;
+    }
+}
+
+impl Default for Buffer {
+    #[inline]
+    fn default() -> Self {
+        Self { block: None, address: NonNull::dangling().as_ptr(), length: 0 }
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the block keeps this initialised memory mapped, and it is written only through
+        // `deref_mut`, by a buffer that has the block to itself.
+        unsafe { slice::from_raw_parts(self.address, self.length) }
+    }
+}
+
+impl DerefMut for Buffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [u8] {
+        if self.block.as_ref().is_some_and(|block| Rc::strong_count(block) > 1) {
+            self.unshare();
+        }
+        // SAFETY: no other buffer has this block now, and blocks do not overlap.
+        unsafe { slice::from_raw_parts_mut(self.address, self.length) }
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(block) = self.block.take().filter(|block| Rc::strong_count(block) == 1)
+            && let Some(pool) = block.pool.upgrade()
+        {
+            pool.give_back(block);
+        }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Buffer({} bytes)", self.length)
+    }
+}

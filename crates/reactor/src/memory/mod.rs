@@ -1,0 +1,12 @@
+//! I/O memory: regions that never move, the buffers cut from them, and memory that cores share.
+
+#![allow(unsafe_code)]
+
+mod buffer;
+mod pool;
+mod region;
+mod shared;
+
+pub use buffer::Buffer;
+pub(crate) use pool::Pool;
+pub use shared::{Loan, SharedMemory};

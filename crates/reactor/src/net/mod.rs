@@ -1,0 +1,96 @@
+//! TCP sockets.
+//!
+//! The engine says when a socket has changed, and the owner moves the data with a call that
+//! returns at once. The kernel therefore never holds a buffer between turns: memory can be lent
+//! to a send, an idle connection needs no receive buffer, and there is nothing to cancel.
+
+mod listener;
+mod outbox;
+mod stream;
+
+pub use listener::TcpListener;
+pub use outbox::Outbox;
+pub use stream::TcpStream;
+
+use crate::Waker;
+use crate::engine::{Readiness, SocketKey};
+use crate::waker::TaskId;
+use slab::Slab;
+use std::cell::Cell;
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::rc::Rc;
+
+/// Readiness is reported as edges, so each flag stays set until a call finds it untrue.
+#[derive(Default)]
+struct Flags {
+    readable: Cell<bool>,
+    writable: Cell<bool>,
+    closed: Cell<bool>,
+}
+
+/// The sockets of one reactor. A key is a generation above an index.
+#[derive(Default)]
+pub(crate) struct Sockets {
+    all: Slab<(SocketKey, TaskId, Rc<Flags>)>,
+    generation: u64,
+}
+
+impl Sockets {
+    fn index(key: SocketKey) -> usize {
+        (key & 0xffff_ffff) as usize
+    }
+
+    /// Records an event and returns whom to wake, unless the socket is gone.
+    pub fn update(&self, key: SocketKey, readiness: Readiness) -> Option<TaskId> {
+        let (_, task, flags) = self.all.get(Self::index(key)).filter(|entry| entry.0 == key)?;
+        flags.readable.update(|set| set || readiness.readable || readiness.closed);
+        flags.writable.update(|set| set || readiness.writable || readiness.closed);
+        flags.closed.update(|set| set || readiness.closed);
+        Some(*task)
+    }
+}
+
+/// A socket's place in its reactor. It must be dropped before the socket is closed.
+struct Watch {
+    waker: Waker,
+    flags: Rc<Flags>,
+    socket: RawFd,
+    key: SocketKey,
+}
+
+impl Watch {
+    fn new(socket: &socket2::Socket, waker: &Waker) -> io::Result<Self> {
+        socket.set_nonblocking(true)?;
+        let sockets = &mut *waker.shared().sockets.borrow_mut();
+        sockets.generation = (sockets.generation + 1) % (1 << 30);
+        let key = sockets.generation << 32 | sockets.all.vacant_key() as u64;
+        waker.shared().driver.borrow_mut().watch(socket.as_raw_fd(), key)?;
+        let flags = Rc::<Flags>::default();
+        sockets.all.insert((key, waker.task(), flags.clone()));
+        Ok(Self { waker: waker.clone(), flags, socket: socket.as_raw_fd(), key })
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let shared = self.waker.shared();
+        shared.sockets.borrow_mut().all.remove(Sockets::index(self.key));
+        shared.driver.borrow_mut().unwatch(self.socket, self.key);
+    }
+}
+
+/// Makes a call on a socket if `ready` allows. `None` means that it would block.
+fn attempt<T>(
+    ready: &Cell<bool>,
+    mut call: impl FnMut() -> io::Result<T>,
+) -> io::Result<Option<T>> {
+    while ready.get() {
+        match call() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => ready.set(false),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result.map(Some),
+        }
+    }
+    Ok(None)
+}

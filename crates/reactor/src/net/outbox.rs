@@ -1,0 +1,154 @@
+//! What a connection has yet to send.
+
+#![allow(unsafe_code)]
+
+use crate::{Buffer, Loan, Waker};
+use std::collections::VecDeque;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
+
+/// The most pieces that the kernel takes in one call.
+const MAX_PIECES: usize = 1024;
+
+enum Piece {
+    /// This many of the outbox's own bytes.
+    Bytes(usize),
+    Buffer(Buffer),
+    Loan(Loan),
+}
+
+impl Piece {
+    fn len(&self) -> usize {
+        match self {
+            Self::Bytes(length) => *length,
+            Self::Buffer(buffer) => buffer.len(),
+            Self::Loan(loan) => loan.len(),
+        }
+    }
+}
+
+/// Headers and payloads in the order that they go out, to be sent as one gathered write.
+#[derive(Default)]
+pub struct Outbox {
+    pieces: VecDeque<Piece>,
+    /// The headers, back to back, so that neighbours make one piece.
+    bytes: Vec<u8>,
+    /// How many of `bytes` have gone.
+    bytes_sent: usize,
+    length: usize,
+    has_loans: bool,
+}
+
+impl Outbox {
+    /// How many bytes are waiting.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    /// Whether everything has been sent.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    /// How many of the waiting bytes were added by [`write`](Self::write).
+    #[inline]
+    pub fn written_len(&self) -> usize {
+        self.bytes.len() - self.bytes_sent
+    }
+
+    /// Adds whatever `append` adds to the end of the vector.
+    #[inline]
+    pub fn write(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
+        let before = self.bytes.len();
+        append(&mut self.bytes);
+        let added = self.bytes.len().checked_sub(before).expect("the outbox is only appended to");
+        self.length += added;
+        match self.pieces.back_mut() {
+            Some(Piece::Bytes(length)) => *length += added,
+            _ if added > 0 => self.pieces.push_back(Piece::Bytes(added)),
+            _ => {}
+        }
+    }
+
+    /// Adds a buffer, which is dropped when it has been sent.
+    #[inline]
+    pub fn push_buffer(&mut self, buffer: Buffer) {
+        self.length += buffer.len();
+        self.pieces.push_back(Piece::Buffer(buffer));
+    }
+
+    /// Adds a loan. The next [`send`](super::TcpStream::send) sends it or copies it.
+    #[inline]
+    pub fn push_loan(&mut self, loan: Loan) {
+        self.length += loan.len();
+        self.has_loans = true;
+        self.pieces.push_back(Piece::Loan(loan));
+    }
+
+    pub(super) fn send_to(&mut self, socket: &impl AsRawFd) -> io::Result<()> {
+        let mut vectors = [const { MaybeUninit::<libc::iovec>::uninit() }; MAX_PIECES];
+        let mut bytes = &self.bytes[self.bytes_sent..];
+        for (vector, piece) in vectors.iter_mut().zip(&self.pieces) {
+            let address = match piece {
+                Piece::Bytes(length) => {
+                    let (own, rest) = bytes.split_at(*length);
+                    bytes = rest;
+                    own.as_ptr()
+                }
+                Piece::Buffer(buffer) => buffer.as_ptr(),
+                Piece::Loan(loan) => loan.address(),
+            };
+            vector.write(libc::iovec { iov_base: address.cast_mut().cast(), iov_len: piece.len() });
+        }
+        // SAFETY: a message header of zeroes is valid and empty.
+        let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+        message.msg_iov = vectors.as_mut_ptr().cast();
+        message.msg_iovlen = self.pieces.len().min(MAX_PIECES);
+        // SAFETY: that many vectors are initialised, each names memory that its piece keeps
+        // alive, and the kernel only reads it during the call.
+        let sent = unsafe { libc::sendmsg(socket.as_raw_fd(), &message, libc::MSG_NOSIGNAL) };
+        self.consume(sent.try_into().map_err(|_| io::Error::last_os_error())?);
+        Ok(())
+    }
+
+    fn consume(&mut self, mut sent: usize) {
+        self.length -= sent;
+        if self.length == 0 {
+            self.pieces.clear();
+            self.bytes.clear();
+            self.bytes_sent = 0;
+            return;
+        }
+        while let Some(piece) = self.pieces.front_mut().filter(|_| sent > 0) {
+            let taken = sent.min(piece.len());
+            sent -= taken;
+            match piece {
+                Piece::Bytes(length) => {
+                    *length -= taken;
+                    self.bytes_sent += taken;
+                }
+                Piece::Buffer(buffer) => *buffer = buffer.slice(taken..buffer.len()),
+                Piece::Loan(loan) => loan.advance(taken),
+            }
+            self.pieces.pop_front_if(|piece| piece.len() == 0);
+        }
+        if self.bytes_sent > self.bytes.len() / 2 {
+            self.bytes.drain(..std::mem::take(&mut self.bytes_sent));
+        }
+    }
+
+    pub(super) fn copy_loans(&mut self, waker: &Waker) {
+        if std::mem::take(&mut self.has_loans) {
+            for piece in &mut self.pieces {
+                if let Piece::Loan(loan) = piece {
+                    let mut buffer = waker.buffer(loan.len());
+                    loan.copy_to(&mut buffer);
+                    *piece = Piece::Buffer(buffer);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! A connection.
+
+use super::{Outbox, Watch, attempt};
+use crate::Waker;
+use socket2::{Socket, TcpKeepalive};
+use std::io::{self, IoSliceMut, Read};
+use std::net;
+use std::time::Duration;
+
+/// After this much silence the kernel starts to ask whether the peer still exists.
+const PROBE_AFTER: Duration = Duration::from_secs(60);
+const PROBE_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A connection that wakes its owner when there is data to receive or room to send.
+pub struct TcpStream {
+    watch: Watch,
+    socket: Socket,
+}
+
+impl TcpStream {
+    /// Puts a connection on the reactor of `waker`.
+    pub fn new(stream: net::TcpStream, waker: &Waker) -> io::Result<Self> {
+        let socket = Socket::from(stream);
+        socket.set_tcp_nodelay(true)?;
+        let probes = TcpKeepalive::new().with_time(PROBE_AFTER).with_interval(PROBE_INTERVAL);
+        socket.set_tcp_keepalive(&probes)?;
+        let watch = Watch::new(&socket, waker)?;
+        watch.flags.writable.set(true);
+        Ok(Self { watch, socket })
+    }
+
+    /// Whether [`receive`](Self::receive) may find something.
+    #[inline]
+    pub fn is_readable(&self) -> bool {
+        self.watch.flags.readable.get()
+    }
+
+    /// Whether the peer is known to have closed its end. What it sent before can still be read.
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.watch.flags.closed.get()
+    }
+
+    /// Receives once, filling `buffers` in order, and returns how much came. Zero means nothing
+    /// yet: the end of the stream is [`io::ErrorKind::UnexpectedEof`]. If more may be waiting,
+    /// the owner is woken again, after the others have had their turn.
+    pub fn receive(&self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        let readable = &self.watch.flags.readable;
+        let received = attempt(readable, || match buffers {
+            [only] => (&self.socket).read(only),
+            _ => (&self.socket).read_vectored(buffers),
+        })?;
+        let Some(received) = received else { return Ok(0) };
+        if received == 0 {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "closed by the peer"));
+        }
+        // A short read has emptied the socket, which saves the call that would say so.
+        if received == buffers.iter().map(|buffer| buffer.len()).sum() || self.is_closed() {
+            self.watch.waker.wake();
+        } else {
+            readable.set(false);
+        }
+        Ok(received)
+    }
+
+    /// Sends as much of `outbox` as the socket takes, and copies the loans that are left.
+    pub fn send(&self, outbox: &mut Outbox) -> io::Result<()> {
+        let writable = &self.watch.flags.writable;
+        while !outbox.is_empty() && attempt(writable, || outbox.send_to(&self.socket))?.is_some() {}
+        outbox.copy_loans(&self.watch.waker);
+        Ok(())
+    }
+
+    /// Tells the peer that nothing more will be sent.
+    pub fn finish(&self) {
+        // It fails only if the connection is gone already.
+        self.socket.shutdown(net::Shutdown::Write).ok();
+    }
+}

@@ -1,0 +1,133 @@
+//! The loop itself: when to poll and when to sleep.
+
+use crate::engine::{self, Driver, Engine, Event};
+use crate::file::Jobs;
+use crate::memory::Pool;
+use crate::net::Sockets;
+use crate::waker::{Doorbell, Tasks, Waker};
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// The longest pause in the work that is bridged by polling. Waking from sleep adds tens of
+/// microseconds to a command, which matters only when the pauses are about that short.
+const MAX_SPIN: Duration = Duration::from_micros(200);
+
+/// What a reactor shares with the wakers, sockets and files that were made on it.
+pub(crate) struct Shared {
+    pub driver: RefCell<Box<dyn Driver>>,
+    pub tasks: RefCell<Tasks>,
+    pub sockets: RefCell<Sockets>,
+    pub jobs: RefCell<Jobs>,
+    pub doorbell: Arc<Doorbell>,
+    pub pool: Rc<Pool>,
+    pub now: Cell<Instant>,
+    events: RefCell<Vec<Event>>,
+}
+
+impl Shared {
+    /// Submits what is queued, waits up to `timeout` for news, and wakes whom it concerns.
+    fn collect(&self, timeout: Option<Duration>) -> io::Result<()> {
+        let (driver, events) = (&mut **self.driver.borrow_mut(), &mut *self.events.borrow_mut());
+        let (tasks, jobs) = (&mut *self.tasks.borrow_mut(), &mut *self.jobs.borrow_mut());
+        driver.wait(timeout, events)?;
+        if self.doorbell.answer(tasks) {
+            jobs.collect_from_threads(events);
+        }
+        for event in events.drain(..) {
+            let task = match event {
+                Event::Socket(key, readiness) => self.sockets.borrow().update(key, readiness),
+                Event::File(key, result) => jobs.advance(key, result, driver),
+            };
+            if let Some(task) = task {
+                tasks.wake(task);
+            }
+        }
+        self.now.set(Instant::now());
+        tasks.expire(self.now.get());
+        Ok(())
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // The kernel or a file thread may still be using the buffers of these jobs.
+        while !self.jobs.get_mut().is_empty() {
+            if self.collect(None).is_err() {
+                return self.jobs.get_mut().leak();
+            }
+        }
+    }
+}
+
+/// An event loop. It polls while work keeps coming, and sleeps in the kernel when it does not.
+pub struct Reactor {
+    shared: Rc<Shared>,
+    engine: Engine,
+    /// How long to poll before sleeping. It follows the recent pauses in the work.
+    spin: Duration,
+}
+
+impl Reactor {
+    /// Makes a reactor for the calling thread.
+    pub fn new(engine: Engine) -> io::Result<Self> {
+        let (engine, driver) = engine::open(engine)?;
+        let doorbell = Arc::new(Doorbell::new(driver.interrupter()));
+        let shared = Shared {
+            driver: RefCell::new(driver),
+            tasks: RefCell::default(),
+            sockets: RefCell::default(),
+            jobs: RefCell::new(Jobs::new(doorbell.clone())),
+            doorbell,
+            pool: Rc::default(),
+            now: Cell::new(Instant::now()),
+            events: RefCell::default(),
+        };
+        Ok(Self { shared: Rc::new(shared), engine, spin: Duration::ZERO })
+    }
+
+    /// The engine in use, which is never [`Engine::Auto`].
+    pub fn engine(&self) -> Engine {
+        self.engine
+    }
+
+    /// Makes a waker whose wakes [`turn`](Self::turn) reports as `token`.
+    pub fn waker(&self, token: usize) -> Waker {
+        Waker::new(self.shared.clone(), token)
+    }
+
+    /// Waits until a waker is woken or `timeout` passes, and replaces the contents of `woken`
+    /// with their tokens. A timeout of zero polls once.
+    pub fn turn(&mut self, timeout: Option<Duration>, woken: &mut Vec<usize>) -> io::Result<()> {
+        self.shared.collect(Some(Duration::ZERO))?;
+        if self.is_idle() && timeout != Some(Duration::ZERO) {
+            self.wait(timeout)?;
+        }
+        self.shared.tasks.borrow_mut().take_woken(woken);
+        Ok(())
+    }
+
+    fn is_idle(&self) -> bool {
+        !self.shared.tasks.borrow().any_woken()
+    }
+
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let shared = &*self.shared;
+        let start = shared.now.get();
+        let limit = timeout.and_then(|timeout| start.checked_add(timeout));
+        while self.is_idle() && limit.is_none_or(|limit| shared.now.get() < limit) {
+            let now = shared.now.get();
+            if now - start < self.spin {
+                shared.collect(Some(Duration::ZERO))?;
+            } else {
+                let timer = shared.tasks.borrow().next_deadline();
+                let until = [limit, timer, shared.pool.trim(now)].into_iter().flatten().min();
+                shared.collect(until.map(|until| until.saturating_duration_since(now)))?;
+            }
+        }
+        self.spin = if shared.now.get() - start < MAX_SPIN { MAX_SPIN } else { self.spin / 2 };
+        Ok(())
+    }
+}
