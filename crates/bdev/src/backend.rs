@@ -1,0 +1,78 @@
+//! What a kind of device must provide.
+
+use crate::{BlockSize, Blocks, Completion, Extent, Request, Submitted, Uuid};
+use ripstop_reactor::{Loan, Waker};
+use std::io;
+
+/// Whether a completed write can still be lost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteCache {
+    /// A write is as stable as it will get. The backend sees no flush and no FUA.
+    None,
+    /// A write is stable after a flush. The backend sees FUA as a write and then a flush.
+    Volatile,
+    /// The same, but the backend honours [`Request::fua`] itself.
+    VolatileWithFua,
+}
+
+/// What a device says about itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Info {
+    /// Its identity. Hosts take two devices with the same one for the same disk.
+    pub id: Uuid,
+    /// The size of a block.
+    pub block_size: BlockSize,
+    /// How many blocks there are.
+    pub size: Blocks,
+    /// Whether it refuses changes.
+    pub read_only: bool,
+    /// Whether it needs flushes.
+    pub write_cache: WriteCache,
+    /// Whether unmapped blocks read as zeroes. If not, they may hold anything that they held.
+    pub unmap_zeroes: bool,
+}
+
+impl Info {
+    /// A writable device with a volatile cache, which is the safe thing to assume.
+    pub fn new(id: Uuid, block_size: BlockSize, size: Blocks) -> Self {
+        let write_cache = WriteCache::Volatile;
+        Self { id, block_size, size, read_only: false, write_cache, unmap_zeroes: false }
+    }
+
+    /// The size in bytes.
+    pub fn bytes(&self) -> u64 {
+        self.block_size.bytes(self.size)
+    }
+}
+
+/// The part of a device that all cores share. [`Device::new`](crate::Device::new) wraps it.
+pub trait Backend: Send + Sync + 'static {
+    /// Makes the part for one core. It wakes `waker` whenever it should be polled.
+    fn channel(&self, waker: &Waker) -> io::Result<Box<dyn BackendChannel>>;
+}
+
+/// The part of a device that belongs to one core. No method may block.
+///
+/// Requests arrive checked: in range, not empty, and with a buffer of the right length. Read,
+/// write and flush are needed. Any other may end with [`Unsupported`](crate::Error::Unsupported),
+/// and is then emulated.
+pub trait BackendChannel {
+    /// Starts `request`. After [`Submitted::Busy`], a wake must follow when there is room.
+    fn submit(&mut self, request: Request) -> Submitted;
+
+    /// The next request that has ended. It is called after each wake until it returns `None`.
+    fn poll(&mut self) -> Option<Completion> {
+        None
+    }
+
+    /// A shortcut for a read: the memory that holds `extent`, if the device has it.
+    fn lend(&mut self, _extent: Extent) -> Option<Loan> {
+        None
+    }
+
+    /// A shortcut for a write: stores `data` at once if the device can, and says whether it did.
+    fn write_now(&mut self, _extent: Extent, _data: &[u8]) -> bool {
+        false
+    }
+}

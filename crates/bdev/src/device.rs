@@ -1,0 +1,150 @@
+//! The shared side of a device: its description, its writer, and the list of its channels.
+
+use crate::hold::{Hold, HoldId, Notice, Scope};
+use crate::statistics::Counters;
+use crate::{Backend, Channel, ClaimError, Info, Statistics};
+use parking_lot::Mutex;
+use ripstop_reactor::{Latch, Sender, Waker};
+use slab::Slab;
+use std::sync::Arc;
+use std::{fmt, io};
+
+/// A block device. Clones are the same device, which closes when the last is dropped.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    info: Info,
+    backend: Box<dyn Backend>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    writer: Option<String>,
+    channels: Slab<(Sender<Notice>, Arc<Counters>)>,
+    holds: Slab<Scope>,
+    /// What the channels that are gone had counted.
+    retired: Statistics,
+}
+
+/// What a [`Claim`] allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Reading, which any number of claims may do.
+    Read,
+    /// Reading and writing, which one claim at a time may do.
+    Write,
+}
+
+impl Device {
+    /// Makes a device of your own kind.
+    pub fn new(info: Info, backend: impl Backend) -> Self {
+        Self(Arc::new(Shared { info, backend: Box::new(backend), state: Mutex::default() }))
+    }
+
+    /// Its description.
+    #[inline]
+    pub fn info(&self) -> &Info {
+        &self.0.info
+    }
+
+    /// Gets the right to use it. A second writer is told the `owner` of the first.
+    pub fn claim(&self, access: Access, owner: &str) -> Result<Claim, ClaimError> {
+        if access == Access::Write {
+            if self.info().read_only {
+                return Err(ClaimError::ReadOnly);
+            }
+            match &mut self.0.state.lock().writer {
+                Some(writer) => return Err(ClaimError::Claimed(writer.clone())),
+                vacant => *vacant = Some(owner.to_owned()),
+            }
+        }
+        Ok(Claim(Arc::new(Claimed { device: self.clone(), access })))
+    }
+
+    /// Stops new requests in `scope` on every channel, from now until the hold is dropped.
+    pub fn hold(&self, scope: Scope) -> Hold {
+        let (drained, guard) = Latch::new();
+        let mut state = self.0.state.lock();
+        let id = HoldId(state.holds.insert(scope));
+        for (_, (channel, _)) in &state.channels {
+            channel.send(Notice::Hold(id, scope, guard.clone()));
+        }
+        Hold::new(self.clone(), id, drained)
+    }
+
+    pub(crate) fn release(&self, id: HoldId) {
+        let mut state = self.0.state.lock();
+        state.holds.remove(id.0);
+        for (_, (channel, _)) in &state.channels {
+            channel.send(Notice::Release(id));
+        }
+    }
+
+    /// What all its channels have done since it was opened.
+    pub fn statistics(&self) -> Statistics {
+        let state = self.0.state.lock();
+        state.channels.iter().fold(state.retired, |sum, (_, (_, counters))| counters.add_to(sum))
+    }
+
+    /// Lists a new channel. Returns its key, and the holds that it is born into.
+    pub(crate) fn register(
+        &self,
+        notices: Sender<Notice>,
+        counters: Arc<Counters>,
+    ) -> (usize, Vec<(HoldId, Scope)>) {
+        let mut state = self.0.state.lock();
+        let holds = state.holds.iter().map(|(id, &scope)| (HoldId(id), scope)).collect();
+        (state.channels.insert((notices, counters)), holds)
+    }
+
+    pub(crate) fn unregister(&self, key: usize) {
+        let mut state = self.0.state.lock();
+        let (_, counters) = state.channels.remove(key);
+        state.retired = counters.add_to(state.retired);
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.info().fmt(f)
+    }
+}
+
+/// The right to use a device. It lasts until its clones and their channels are all dropped.
+#[derive(Clone, Debug)]
+pub struct Claim(Arc<Claimed>);
+
+#[derive(Debug)]
+struct Claimed {
+    device: Device,
+    access: Access,
+}
+
+impl Claim {
+    /// The device.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// What the claim allows.
+    #[inline]
+    pub fn access(&self) -> Access {
+        self.0.access
+    }
+
+    /// Opens a channel on the reactor of `waker`, which is woken when it should be polled.
+    pub fn channel(&self, waker: &Waker) -> io::Result<Channel> {
+        Ok(Channel::new(self.clone(), self.device().0.backend.channel(waker)?, waker))
+    }
+}
+
+impl Drop for Claimed {
+    fn drop(&mut self) {
+        if self.access == Access::Write {
+            self.device.0.state.lock().writer = None;
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Turns a request into the steps that its backend can do. Nearly always that is one step.
+
+use crate::{Completion, Error, Extent, Info, Op, Request, WriteCache};
+use ripstop_reactor::Waker;
+use std::mem;
+
+/// The size of each write that stands in for Write Zeroes.
+const ZEROES_PER_STEP: u32 = 1 << 20;
+
+/// The step that is with the backend.
+#[derive(Clone, Copy)]
+enum Stage {
+    /// The request itself, which has the buffer.
+    Native,
+    /// A read that stands in for Compare.
+    Comparing,
+    /// A write that stands in for Write Zeroes, and what is left after it.
+    Zeroing(Extent),
+    /// The flush that stands in for FUA.
+    Flushing,
+}
+
+pub(crate) enum Next {
+    Step(Request),
+    End(Result<(), Error>),
+}
+
+/// A request that has started.
+pub(crate) struct Progress {
+    pub request: Request,
+    stage: Stage,
+}
+
+impl Progress {
+    /// Returns the first step too. Every step has `tag`.
+    #[inline]
+    pub fn start(mut request: Request, tag: usize, info: &Info) -> (Self, Request) {
+        let buffer = mem::take(&mut request.buffer);
+        let fua = request.fua && info.write_cache == WriteCache::VolatileWithFua;
+        let first = Request { buffer, fua, tag, ..request };
+        (Self { request, stage: Stage::Native }, first)
+    }
+
+    /// Puts the request together again after its first step was refused.
+    pub fn abandon(self, first: Request) -> Request {
+        Request { buffer: first.buffer, ..self.request }
+    }
+
+    /// Takes a step that has ended and says what follows.
+    #[inline]
+    pub fn next(&mut self, ended: Completion, info: &Info, waker: &Waker) -> Next {
+        let Completion { request: mut step, result } = ended;
+        if let Stage::Native = self.stage {
+            self.request.buffer = mem::take(&mut step.buffer);
+        }
+        match (self.stage, result) {
+            (Stage::Native, Err(Error::Unsupported)) => self.emulate(step, info, waker),
+            (_, Err(error)) => Next::End(Err(error)),
+            (Stage::Comparing, _) if *step.buffer != *self.request.buffer => {
+                Next::End(Err(Error::Miscompare))
+            }
+            (Stage::Zeroing(rest), _) if rest.count.0 > 0 => self.zero(rest, step, info),
+            _ if self.request.fua
+                && !step.fua
+                && step.op != Op::Flush
+                && info.write_cache != WriteCache::None =>
+            {
+                self.stage = Stage::Flushing;
+                Next::Step(Request { origin: step.origin, tag: step.tag, ..Request::flush() })
+            }
+            _ => Next::End(Ok(())),
+        }
+    }
+
+    #[cold]
+    fn emulate(&mut self, step: Request, info: &Info, waker: &Waker) -> Next {
+        match step.op {
+            Op::Compare => {
+                self.stage = Stage::Comparing;
+                let buffer = waker.buffer(self.request.buffer.len());
+                Next::Step(Request { op: Op::Read, buffer, ..step })
+            }
+            Op::Unmap if !info.unmap_zeroes => Next::End(Ok(())),
+            Op::Unmap | Op::WriteZeroes { .. } => {
+                let bytes = u32::try_from(info.block_size.bytes(step.extent.count));
+                let mut buffer = waker.buffer(bytes.unwrap_or(u32::MAX).min(ZEROES_PER_STEP) as _);
+                buffer.fill(0);
+                self.zero(step.extent, Request { buffer, ..step }, info)
+            }
+            _ => Next::End(Err(Error::Unsupported)),
+        }
+    }
+
+    /// Writes the zeroes in the buffer of `step` over the start of `rest`.
+    fn zero(&mut self, rest: Extent, step: Request, info: &Info) -> Next {
+        let (extent, rest) = rest.split(info.block_size.blocks(step.buffer.len() as u64));
+        let length = usize::try_from(info.block_size.bytes(extent.count)).unwrap_or(usize::MAX);
+        let buffer = step.buffer.slice(0..length);
+        self.stage = Stage::Zeroing(rest);
+        Next::Step(Request { op: Op::Write, extent, buffer, ..step })
+    }
+}

@@ -1,0 +1,65 @@
+//! Identities that are the same at each start, and different for different things.
+//!
+//! Hosts remember these, so what a given input derives must never change.
+
+use sha2::{Digest, Sha256};
+use std::fs;
+use std::sync::LazyLock;
+use uuid::Uuid;
+
+/// Derives the identity of a `kind` of thing on this machine from `facts` about it.
+///
+/// The machine's ID goes through a hash with the rest, so peers do not learn it.
+pub fn derive(kind: &str, facts: &[&[u8]]) -> Uuid {
+    static MACHINE: LazyLock<String> = LazyLock::new(|| {
+        // A container may have no machine ID.
+        ["/etc/machine-id", "/var/lib/dbus/machine-id", "/proc/sys/kernel/hostname"]
+            .into_iter()
+            .find_map(read_line)
+            .unwrap_or_default()
+    });
+    derive_on(&MACHINE, kind, facts)
+}
+
+fn derive_on(machine: &str, kind: &str, facts: &[&[u8]]) -> Uuid {
+    let mut hash = Sha256::new();
+    for part in [b"ripstop", machine.as_bytes(), kind.as_bytes()].iter().chain(facts) {
+        hash.update((part.len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    let hash = hash.finalize();
+    uuid::Builder::from_custom_bytes(std::array::from_fn(|i| hash[i])).into_uuid()
+}
+
+/// What a small file says, unless it is missing or blank.
+pub(crate) fn read_line(path: impl AsRef<std::path::Path>) -> Option<String> {
+    let text = String::from_utf8_lossy(&fs::read(path).ok()?).trim().to_owned();
+    (!text.is_empty()).then_some(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The value was computed apart from this code, with Python's `hashlib`.
+    #[test]
+    fn the_derivation_never_changes() {
+        assert_eq!(
+            derive_on("machine", "file", &[b"a", b"bc"]).to_string(),
+            "91feeca4-ff44-8da8-a8b0-65f0fdd6b104"
+        );
+    }
+
+    #[test]
+    fn every_input_matters() {
+        let mut all = vec![
+            derive_on("machine", "file", &[b"a", b"bc"]),
+            derive_on("machine", "file", &[b"ab", b"c"]),
+            derive_on("machine", "disk", &[b"a", b"bc"]),
+            derive_on("another", "file", &[b"a", b"bc"]),
+        ];
+        all.sort();
+        all.dedup();
+        assert_eq!(all.len(), 4);
+    }
+}

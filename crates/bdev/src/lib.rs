@@ -1,0 +1,47 @@
+//! The block device interface, and the null, RAM and file devices.
+//!
+//! A [`Device`] is shared and describes itself. A [`Claim`] is the right to use it, and a
+//! [`Channel`] is one core's handle on it, which takes requests and yields completions. A new
+//! kind of device implements [`Backend`]; checks, holds, statistics and the emulation of missing
+//! operations are added above it.
+//!
+//! ```
+//! use ripstop_bdev::{Access, BlockSize, BlockingChannel, Device, Lba};
+//!
+//! let device = Device::ram(1 << 20, BlockSize::DEFAULT)?;
+//! let mut disk = BlockingChannel::new(&device.claim(Access::Write, "the example")?)?;
+//! disk.write(Lba(3), &[7; 512])?;
+//!
+//! let mut block = [0; 512];
+//! disk.read(Lba(3), &mut block)?;
+//! assert_eq!(block, [7; 512]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod backend;
+mod blocking;
+mod channel;
+mod device;
+mod emulation;
+mod error;
+mod file;
+mod hold;
+pub mod identity;
+mod memory;
+mod request;
+mod statistics;
+mod units;
+
+pub use backend::{Backend, BackendChannel, Info, WriteCache};
+pub use blocking::BlockingChannel;
+pub use channel::Channel;
+pub use device::{Access, Claim, Device};
+pub use error::{ClaimError, Error, OpenError};
+pub use file::FileOptions;
+pub use hold::{Hold, Scope};
+pub use request::{Completion, Op, Origin, Request, Submitted};
+pub use statistics::Statistics;
+pub use units::{BlockSize, Blocks, Extent, Lba};
+pub use uuid::Uuid;
