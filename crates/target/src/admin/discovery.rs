@@ -1,0 +1,65 @@
+//! The Discovery log page.
+
+use super::Admin;
+use super::log::Window;
+use crate::Limits;
+use crate::transport::Endpoints;
+use ripstop_spec::fabrics::ANY_CONTROLLER;
+use ripstop_spec::log::{
+    AddressFamily, DiscoveryEntry, DiscoveryHeader, SubsystemType, TransportType,
+};
+use ripstop_spec::{Nqn, Text};
+use std::net::SocketAddr;
+
+impl Admin {
+    /// Lists each port of each subsystem that this host may use and can reach.
+    pub(super) fn discovery_log(&self, page: &mut Window<'_>) {
+        // Read first: if the content changes meanwhile, the host sees the counter move later.
+        let generation = self.directory.generation();
+        let mut found = Vec::new();
+        self.directory.for_each(|subsystem| {
+            if subsystem.admits(&self.controller.host.nqn) {
+                found.extend(subsystem.ports().into_iter().filter_map(|port| {
+                    Some((subsystem.clone(), port.id, reachable(port.address, &self.endpoints)?))
+                }));
+            }
+        });
+        page.add(|| {
+            let mut header = DiscoveryHeader::default();
+            header.generation.set(generation);
+            header.entry_count.set(found.len() as u64);
+            header
+        });
+        for (subsystem, port_id, address) in found {
+            page.add(|| entry(subsystem.nqn(), port_id, address));
+        }
+    }
+}
+
+/// The address at which the host of this connection can reach a port that is bound to `bound`.
+fn reachable(bound: SocketAddr, endpoints: &Endpoints) -> Option<SocketAddr> {
+    let used = endpoints.local.ip();
+    if bound.ip().is_unspecified() {
+        (bound.is_ipv4() == used.is_ipv4()).then_some(SocketAddr::new(used, bound.port()))
+    } else {
+        (!bound.ip().is_loopback() || used.is_loopback() || used == endpoints.peer.ip())
+            .then_some(bound)
+    }
+}
+
+fn entry(subsystem: &Nqn, port_id: u16, address: SocketAddr) -> DiscoveryEntry {
+    let mut entry = DiscoveryEntry::default();
+    entry.transport = TransportType::TCP;
+    entry.address_family =
+        if address.is_ipv4() { AddressFamily::IPV4 } else { AddressFamily::IPV6 };
+    entry.kind = SubsystemType::NVM;
+    // No secure channel is required, and flow control can be switched off.
+    entry.requirements = 0b110;
+    entry.port_id.set(port_id);
+    entry.controller_id.set(ANY_CONTROLLER);
+    entry.max_admin_queue_size.set(Limits::ADMIN_QUEUE_SIZE);
+    entry.service = Text::padded(&address.port().to_string());
+    entry.subsystem_nqn = subsystem.to_text();
+    entry.address = Text::padded(&address.ip().to_string());
+    entry
+}

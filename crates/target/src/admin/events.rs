@@ -1,0 +1,76 @@
+//! Asynchronous events.
+
+use super::Action;
+use ripstop_spec::features::notices;
+use ripstop_spec::log::LogId;
+use ripstop_spec::{AsyncEvent, Status};
+use std::collections::{BTreeSet, VecDeque};
+
+/// The most Asynchronous Event Requests that are outstanding at once.
+pub(super) const MAX_REQUESTS: u8 = 4;
+
+#[derive(Default)]
+pub(crate) struct Events {
+    /// The Asynchronous Event Configuration feature.
+    pub(super) enabled: u32,
+    /// For the Changed Namespace List.
+    pub(super) changed_namespaces: BTreeSet<u32>,
+    /// The slots of the requests that wait for an event.
+    requests: VecDeque<usize>,
+    /// The events that wait for a request.
+    pending: VecDeque<AsyncEvent>,
+    /// The events that have happened and whose log page has not been read since.
+    masked: Vec<AsyncEvent>,
+}
+
+impl Events {
+    pub fn namespace_changed(&mut self, id: u32) {
+        self.changed_namespaces.insert(id);
+        self.raise(AsyncEvent::NAMESPACE_CHANGED, notices::NAMESPACE);
+    }
+
+    pub fn discovery_changed(&mut self) {
+        self.raise(AsyncEvent::DISCOVERY_CHANGED, notices::DISCOVERY);
+    }
+
+    /// The slot of a request, and the event to complete it with.
+    pub fn next(&mut self) -> Option<(usize, AsyncEvent)> {
+        self.pending.front().and(self.requests.front())?;
+        self.requests.pop_front().zip(self.pending.pop_front())
+    }
+
+    /// Forgets the request in `slot`, and says whether there was one.
+    pub fn cancel(&mut self, slot: usize) -> bool {
+        let position = self.requests.iter().position(|&request| request == slot);
+        position.and_then(|position| self.requests.remove(position)).is_some()
+    }
+
+    pub(super) fn request(&mut self, slot: usize) -> Result<Action, Status> {
+        if self.requests.len() == MAX_REQUESTS.into() {
+            return Err(Status::EVENT_LIMIT_EXCEEDED);
+        }
+        self.requests.push_back(slot);
+        Ok(Action::Park)
+    }
+
+    /// The host has read `page` and did not ask to retain its event.
+    pub(super) fn clear(&mut self, page: LogId) {
+        self.pending.retain(|event| event.log_page() != page);
+        self.masked.retain(|event| event.log_page() != page);
+        if page == LogId::CHANGED_NAMESPACES {
+            self.changed_namespaces.clear();
+        }
+    }
+
+    /// Forgets everything. Returns the slots of the requests.
+    pub(super) fn reset(&mut self) -> Vec<usize> {
+        std::mem::take(self).requests.into()
+    }
+
+    fn raise(&mut self, event: AsyncEvent, notice: u32) {
+        if self.enabled & notice != 0 && !self.masked.contains(&event) {
+            self.masked.push(event);
+            self.pending.push_back(event);
+        }
+    }
+}

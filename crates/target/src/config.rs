@@ -1,0 +1,135 @@
+//! What a target, a subsystem and a namespace are made from.
+
+use crate::Error;
+use ripstop_bdev::{Uuid, identity};
+use ripstop_reactor::{CoreSet, Engine};
+use ripstop_spec::Nqn;
+use std::time::Duration;
+
+/// How to run a target.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct TargetConfig {
+    /// Where its threads run, one on each core.
+    pub cores: CoreSet,
+    /// How they wait.
+    pub engine: Engine,
+    /// What hosts may ask of it.
+    pub limits: Limits,
+}
+
+/// What hosts may ask of a target.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// The most bytes that one command moves: a power of two from 8 KiB to 16 MiB.
+    pub max_transfer: u32,
+    /// The most data in the capsule of an I/O command: a multiple of 16, up to `max_transfer`.
+    pub in_capsule_size: u32,
+    /// The most data in one H2CData PDU: a multiple of 4, and at least 4096.
+    pub max_data_pdu: u32,
+    /// The most entries in an I/O queue: at least 2.
+    pub queue_size: u16,
+    /// The most I/O queues of one controller: at least 1.
+    pub io_queues: u16,
+    /// The bytes of buffers that one host may hold on one core, beyond each queue's reserve.
+    pub host_buffers: usize,
+    /// The same, for all hosts together.
+    pub core_buffers: usize,
+    /// The most connections from one IP address.
+    pub connections_per_address: usize,
+    /// How long a connection may take to make its queue: up to an hour.
+    pub handshake_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_transfer: 1 << 20,
+            in_capsule_size: 16 << 10,
+            max_data_pdu: 1 << 20,
+            queue_size: 128,
+            io_queues: 128,
+            host_buffers: 32 << 20,
+            core_buffers: 256 << 20,
+            connections_per_address: 16384,
+            handshake_timeout: Duration::from_secs(10),
+        }
+    }
+}
+
+impl Limits {
+    /// The most entries in an admin queue.
+    pub(crate) const ADMIN_QUEUE_SIZE: u16 = 128;
+    /// The highest namespace ID.
+    pub(crate) const MAX_NAMESPACE_ID: u32 = 1024;
+
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        let require = |holds: bool, rule| if holds { Ok(()) } else { Err(Error::Invalid(rule)) };
+        require(
+            self.max_transfer.is_power_of_two()
+                && (8 << 10..=16 << 20).contains(&self.max_transfer),
+            "max_transfer must be a power of two from 8 KiB to 16 MiB",
+        )?;
+        require(
+            self.in_capsule_size.is_multiple_of(16) && self.in_capsule_size <= self.max_transfer,
+            "in_capsule_size must be a multiple of 16, up to max_transfer",
+        )?;
+        require(
+            self.max_data_pdu.is_multiple_of(4) && self.max_data_pdu >= 4096,
+            "max_data_pdu must be a multiple of 4, and at least 4096",
+        )?;
+        require(self.queue_size >= 2, "queue_size must be at least 2")?;
+        require(self.io_queues >= 1, "io_queues must be at least 1")?;
+        require(self.handshake_timeout.as_secs() <= 3600, "handshake_timeout is at most an hour")
+    }
+}
+
+/// How a subsystem describes itself, and whether it checks who connects.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SubsystemConfig {
+    /// Its name.
+    pub nqn: Nqn,
+    /// Up to 20 printable ASCII characters.
+    pub serial: String,
+    /// Up to 40 printable ASCII characters.
+    pub model: String,
+    /// Admits every host, not only those given to [`allow_host`](crate::Subsystem::allow_host).
+    pub allow_any_host: bool,
+}
+
+impl SubsystemConfig {
+    /// A subsystem that admits nobody yet, with a serial derived from `nqn` and this machine.
+    pub fn new(nqn: Nqn) -> Self {
+        let mut serial =
+            identity::derive("serial", &[nqn.as_str().as_bytes()]).simple().to_string();
+        serial.truncate(20);
+        Self { nqn, serial, model: "Ripstop".into(), allow_any_host: false }
+    }
+
+    pub(crate) fn validate(&self) -> Result<(), Error> {
+        let fits = |text: &str, limit| {
+            text.len() <= limit && text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
+        };
+        if !fits(&self.serial, 20) {
+            Err(Error::Invalid("a serial is up to 20 printable ASCII characters"))
+        } else if !fits(&self.model, 40) {
+            Err(Error::Invalid("a model is up to 40 printable ASCII characters"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// How a device is exported.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct NamespaceConfig {
+    /// Its ID, from 1 to 1024. By default the lowest that is free.
+    pub id: Option<u32>,
+    /// Its UUID and NGUID. By default the device's identity.
+    pub uuid: Option<Uuid>,
+    /// Refuses writes even if the device would take them.
+    pub read_only: bool,
+}

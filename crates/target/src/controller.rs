@@ -1,0 +1,204 @@
+//! What the queues of one controller share. The rest of it belongs to its admin queue.
+
+use crate::Subsystem;
+use parking_lot::Mutex;
+use ripstop_bdev::{Device, Hold, Origin, Scope};
+use ripstop_reactor::Sender;
+use ripstop_spec::Nqn;
+use ripstop_spec::log::ErrorEntry;
+use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+/// How many entries the Error Information log keeps.
+pub(crate) const ERROR_LOG_SIZE: u8 = 64;
+
+/// Who connected.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Host {
+    pub nqn: Nqn,
+    pub id: [u8; 16],
+    /// Stands for the NQN in requests, holds and budgets.
+    pub origin: Origin,
+}
+
+impl Host {
+    pub fn new(nqn: Nqn, id: [u8; 16]) -> Self {
+        static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        Self { origin: Origin(HASHER.hash_one(&nqn)), nqn, id }
+    }
+}
+
+/// Keeps a host's new I/O, through any controller, from overtaking that of queues that have
+/// ended. Each such queue keeps a clone until its requests have left the devices.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Fence {
+    _holds: Arc<[Hold]>,
+}
+
+impl Fence {
+    pub fn new<'a>(devices: impl Iterator<Item = &'a Device>, host: Origin) -> Self {
+        Self { _holds: devices.map(|device| device.hold(Scope::Origin(host))).collect() }
+    }
+}
+
+/// What a queue is told by other cores.
+pub(crate) enum Message {
+    /// The controller was reset or has gone.
+    Close(Fence),
+    NamespaceChanged(u32),
+    DiscoveryChanged,
+    /// Abort the command with this ID.
+    Abort(u16, AbortReply),
+    /// The Abort command in this slot has its answer.
+    AbortAnswered {
+        slot: usize,
+        aborted: bool,
+    },
+}
+
+/// Answers an Abort command when it is dropped, so that no way for a command to end can forget.
+pub(crate) struct AbortReply {
+    pub admin: Sender<Message>,
+    pub slot: usize,
+    pub aborted: bool,
+}
+
+impl Drop for AbortReply {
+    fn drop(&mut self) {
+        self.admin.send(Message::AbortAnswered { slot: self.slot, aborted: self.aborted });
+    }
+}
+
+/// Why an I/O queue cannot be made.
+pub(crate) enum QueueRefusal {
+    NotEnabled,
+    NotGranted,
+    Exists,
+}
+
+pub(crate) struct Controller {
+    pub id: u16,
+    pub host: Host,
+    pub subsystem: Subsystem,
+    pub admin: Sender<Message>,
+    born: Instant,
+    /// When the keep-alive timer expires, in milliseconds from `born`. Zero means never.
+    expiry: AtomicU64,
+    /// The host has switched the volatile write cache off.
+    write_through: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// How many I/O queues the host may make. `None` while the controller is not enabled.
+    granted_queues: Option<u16>,
+    /// The I/O queues, until they have drained.
+    queues: BTreeMap<u16, Sender<Message>>,
+    /// The newest first.
+    errors: VecDeque<ErrorEntry>,
+    error_count: u64,
+}
+
+impl Controller {
+    pub fn new(
+        id: u16,
+        host: Host,
+        subsystem: Subsystem,
+        admin: Sender<Message>,
+        now: Instant,
+    ) -> Self {
+        let (expiry, write_through, state) = Default::default();
+        Self { id, host, subsystem, admin, born: now, expiry, write_through, state }
+    }
+
+    /// Starts the keep-alive timer again. A `timeout` of zero stops it.
+    pub fn keep_alive(&self, now: Instant, timeout: Duration) {
+        let expiry = u64::try_from((now + timeout - self.born).as_millis() + 1).unwrap_or(0);
+        self.expiry.store(if timeout.is_zero() { 0 } else { expiry }, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn expiry(&self) -> Option<Instant> {
+        let expiry = self.expiry.load(Ordering::Relaxed);
+        (expiry != 0).then(|| self.born + Duration::from_millis(expiry))
+    }
+
+    #[inline]
+    pub fn is_write_through(&self) -> bool {
+        self.write_through.load(Ordering::Relaxed)
+    }
+
+    pub fn set_write_through(&self, on: bool) {
+        self.write_through.store(on, Ordering::Relaxed);
+    }
+
+    /// Lets the host make `count` I/O queues.
+    pub fn grant_queues(&self, count: u16) {
+        self.state.lock().granted_queues = Some(count);
+    }
+
+    pub fn add_queue(&self, id: u16, queue: Sender<Message>) -> Result<(), QueueRefusal> {
+        let mut state = self.state.lock();
+        if id > state.granted_queues.ok_or(QueueRefusal::NotEnabled)? {
+            return Err(QueueRefusal::NotGranted);
+        }
+        if state.queues.contains_key(&id) {
+            return Err(QueueRefusal::Exists);
+        }
+        state.queues.insert(id, queue);
+        Ok(())
+    }
+
+    pub fn remove_queue(&self, id: u16) {
+        self.state.lock().queues.remove(&id);
+    }
+
+    pub fn has_io_queues(&self) -> bool {
+        !self.state.lock().queues.is_empty()
+    }
+
+    pub fn queue(&self, id: u16) -> Option<Sender<Message>> {
+        if id == 0 { Some(self.admin.clone()) } else { self.state.lock().queues.get(&id).cloned() }
+    }
+
+    pub fn broadcast(&self, message: impl Fn() -> Message) {
+        self.admin.send(message());
+        self.state.lock().queues.values().for_each(|queue| queue.send(message()));
+    }
+
+    /// Ends all I/O queues and admits no more. None of them starts another request from now on,
+    /// because the fence stops its own host first.
+    pub fn close_io_queues(&self) {
+        let namespaces = self.subsystem.namespaces();
+        let mut state = self.state.lock();
+        state.granted_queues = None;
+        if !state.queues.is_empty() {
+            let fence = Fence::new(namespaces.iter().map(|each| each.device()), self.host.origin);
+            state.queues.values().for_each(|queue| queue.send(Message::Close(fence.clone())));
+        }
+    }
+
+    pub fn log_error(&self, mut entry: ErrorEntry) {
+        let mut state = self.state.lock();
+        state.error_count += 1;
+        entry.count.set(state.error_count);
+        state.errors.truncate(usize::from(ERROR_LOG_SIZE) - 1);
+        state.errors.push_front(entry);
+    }
+
+    /// The newest first.
+    pub fn errors(&self) -> Vec<ErrorEntry> {
+        self.state.lock().errors.iter().copied().collect()
+    }
+}
+
+impl fmt::Display for Controller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "controller {} of {} for host {}", self.id, self.subsystem.nqn(), self.host.nqn)
+    }
+}

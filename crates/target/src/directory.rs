@@ -1,0 +1,76 @@
+//! All subsystems of a target, by name.
+
+use crate::controller::Message;
+use crate::{Error, Limits, Subsystem, SubsystemConfig};
+use parking_lot::RwLock;
+use ripstop_spec::Nqn;
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU16, AtomicU64, Ordering};
+
+pub(crate) struct Directory {
+    pub limits: Limits,
+    subsystems: RwLock<BTreeMap<Nqn, Subsystem>>,
+    discovery: Subsystem,
+    generation: AtomicU64,
+    last_port_id: AtomicU16,
+}
+
+impl Directory {
+    pub fn new(limits: Limits) -> Self {
+        let mut config = SubsystemConfig::new(Nqn::discovery());
+        config.allow_any_host = true;
+        Self {
+            limits,
+            subsystems: RwLock::default(),
+            discovery: Subsystem::new(config, std::sync::Weak::new()),
+            generation: AtomicU64::new(0),
+            last_port_id: AtomicU16::new(0),
+        }
+    }
+
+    pub fn add(self: &Arc<Self>, config: SubsystemConfig) -> Result<Subsystem, Error> {
+        match self.subsystems.write().entry(config.nqn.clone()) {
+            Entry::Vacant(entry) if config.nqn != Nqn::discovery() => {
+                Ok(entry.insert(Subsystem::new(config, Arc::downgrade(self))).clone())
+            }
+            _ => Err(Error::SubsystemExists(config.nqn.to_string())),
+        }
+    }
+
+    /// The subsystem of that name, which may be the discovery subsystem.
+    pub fn find(&self, nqn: &Nqn) -> Option<Subsystem> {
+        if nqn == self.discovery.nqn() {
+            return Some(self.discovery.clone());
+        }
+        self.subsystems.read().get(nqn).cloned()
+    }
+
+    /// Visits each subsystem but the discovery subsystem, in the order of their names.
+    pub fn for_each(&self, visit: impl FnMut(&Subsystem)) {
+        self.subsystems.read().values().for_each(visit);
+    }
+
+    pub fn take_all(&self) -> Vec<Subsystem> {
+        std::mem::take(&mut *self.subsystems.write()).into_values().collect()
+    }
+
+    pub fn next_port_id(&self) -> Result<u16, Error> {
+        let last = self
+            .last_port_id
+            .try_update(Ordering::Relaxed, Ordering::Relaxed, |id| id.checked_add(1));
+        last.map(|id| id + 1).map_err(|_| Error::Invalid("a target has at most 65535 ports"))
+    }
+
+    /// The generation counter of the discovery log.
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Ordering::Acquire)
+    }
+
+    /// Call this after a change to who can reach what.
+    pub fn discovery_changed(&self) {
+        self.generation.fetch_add(1, Ordering::Release);
+        self.discovery.broadcast(|| Message::DiscoveryChanged);
+    }
+}

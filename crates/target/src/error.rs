@@ -1,0 +1,62 @@
+//! Why a target could not be started, changed or stopped cleanly.
+
+use ripstop_bdev::ClaimError;
+use ripstop_reactor::{Core, CoreSet};
+use std::io;
+use std::net::SocketAddr;
+
+/// Why a target could not be started, changed or stopped cleanly.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A setting breaks this rule.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// The process may not run on a core.
+    #[error("core {0} is not available; choose from {available}", available = CoreSet::available())]
+    NoSuchCore(Core),
+    /// A core's thread or reactor could not be made.
+    #[error("cannot start on core {0}: {1}")]
+    Start(Core, io::Error),
+    /// An address could not be bound.
+    #[error("cannot listen on {0}: {advice}", advice = advise(.1))]
+    Listen(SocketAddr, io::Error),
+    /// There is a subsystem with this NQN.
+    #[error("subsystem {0} already exists; choose another NQN")]
+    SubsystemExists(String),
+    /// There is a namespace with this ID.
+    #[error("namespace {0} already exists; choose another ID")]
+    NamespaceExists(u32),
+    /// The namespace with this ID has the identity that the new one would have.
+    #[error("it has the identity of namespace {0}, and hosts would merge them; export it once")]
+    SameIdentity(u32),
+    /// There is no namespace with this ID.
+    #[error("there is no namespace {0}")]
+    NoSuchNamespace(u32),
+    /// The device could not be claimed.
+    #[error(transparent)]
+    Claim(#[from] ClaimError),
+    /// The last flush of a namespace failed, so writes may have been lost.
+    #[error("cannot flush namespace {namespace} of {subsystem}: {error}")]
+    Flush {
+        /// The NQN.
+        subsystem: String,
+        /// The ID.
+        namespace: u32,
+        /// The cause.
+        error: io::Error,
+    },
+}
+
+fn advise(error: &io::Error) -> String {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => {
+            "the port is in use; stop what has it (`ss -ltnp` shows it), or choose another".into()
+        }
+        io::ErrorKind::AddrNotAvailable => {
+            "this machine has no such address; choose one that `ip address` shows".into()
+        }
+        io::ErrorKind::PermissionDenied => "permission denied; choose a port above 1023".into(),
+        _ => format!("{error}; choose another address"),
+    }
+}

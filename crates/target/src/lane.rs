@@ -1,0 +1,76 @@
+//! One core's channel to one namespace, which its queues share.
+
+use crate::namespace::Namespace;
+use crate::worker::Token;
+use ripstop_bdev::Channel;
+use ripstop_reactor::Waker;
+use std::cell::{RefCell, RefMut};
+use std::collections::BTreeMap;
+use std::io;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+
+/// The lanes of one core, by the serial of their namespace.
+#[derive(Clone, Default)]
+pub(crate) struct Lanes(Rc<RefCell<BTreeMap<usize, Weak<Lane>>>>);
+
+impl Lanes {
+    pub fn get(&self, serial: usize) -> Option<Rc<Lane>> {
+        self.0.borrow().get(&serial)?.upgrade()
+    }
+
+    /// The lane to `namespace`, which is opened if no queue of this core has it.
+    pub fn open(&self, namespace: &Arc<Namespace>, waker: &Waker) -> io::Result<Rc<Lane>> {
+        if let Some(lane) = self.get(namespace.serial) {
+            return Ok(lane);
+        }
+        let waker = waker.sibling(Token::Lane(namespace.serial).into());
+        let lane = Rc::new(Lane {
+            channel: RefCell::new(namespace.claim.channel(&waker)?),
+            refused: RefCell::default(),
+            lanes: self.clone(),
+            namespace: namespace.clone(),
+        });
+        self.0.borrow_mut().insert(namespace.serial, Rc::downgrade(&lane));
+        Ok(lane)
+    }
+}
+
+/// It lives while a queue knows it or a request is in it.
+pub(crate) struct Lane {
+    channel: RefCell<Channel>,
+    /// The queues that the channel has handed a request back to.
+    refused: RefCell<Vec<Waker>>,
+    lanes: Lanes,
+    pub namespace: Arc<Namespace>,
+}
+
+impl Lane {
+    #[inline]
+    pub fn channel(&self) -> RefMut<'_, Channel> {
+        self.channel.borrow_mut()
+    }
+
+    /// Wakes `queue` when the channel may have room.
+    pub fn wake_later(&self, queue: &Waker) {
+        let mut refused = self.refused.borrow_mut();
+        if !refused.contains(queue) {
+            refused.push(queue.clone());
+        }
+    }
+
+    /// The queue that was first to try again last time is last now, or it would take all room.
+    pub fn wake_refused(&self) {
+        let mut refused = self.refused.borrow_mut();
+        if !refused.is_empty() {
+            refused.rotate_left(1);
+        }
+        refused.drain(..).for_each(|queue| queue.wake());
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        self.lanes.0.borrow_mut().remove(&self.namespace.serial);
+    }
+}

@@ -1,0 +1,171 @@
+//! The Connect command: who may have a controller, and which queues it may have.
+
+use super::{Outcome, Queue, Ring, Session};
+use crate::admin::Admin;
+use crate::budget::Budget;
+use crate::controller::{Controller, Host, QueueRefusal};
+use crate::{Limits, Subsystem};
+use ripstop_reactor::mailbox;
+use ripstop_spec::fabrics::{ANY_CONTROLLER, Connect, ConnectData};
+use ripstop_spec::{Nqn, Status};
+use std::mem::offset_of;
+use zerocopy::FromBytes;
+
+struct Refusal {
+    outcome: Outcome,
+    reason: String,
+}
+
+impl Refusal {
+    fn new(status: Status, reason: impl Into<String>) -> Self {
+        Self { outcome: status.into(), reason: reason.into() }
+    }
+
+    /// Blames the field of the command at `offset`.
+    fn command(offset: usize, reason: impl Into<String>) -> Self {
+        let outcome = Outcome { status: Status::CONNECT_INVALID_PARAMETERS, result: offset as u64 };
+        Self { outcome, reason: reason.into() }
+    }
+
+    /// Blames the field of the data at `offset`.
+    fn data(offset: usize, reason: impl Into<String>) -> Self {
+        let mut refusal = Self::command(offset, reason);
+        refusal.outcome.result |= Connect::INVALID_IN_DATA;
+        refusal
+    }
+}
+
+impl Queue {
+    pub(super) fn connect(&mut self, key: usize) -> Outcome {
+        let slot = &self.slots[key];
+        let connect: Connect = zerocopy::transmute!(slot.command);
+        let data = ConnectData::read_from_bytes(&slot.buffer).unwrap_or_default();
+        match self.open_session(&connect, &data) {
+            Err(Refusal { outcome, reason }) => {
+                tracing::warn!(
+                    "refused host {} at {}: {reason}",
+                    data.host_nqn,
+                    self.endpoints.peer
+                );
+                outcome
+            }
+            Ok(session) => {
+                let flow_control = connect.attributes & Connect::NO_FLOW_CONTROL == 0;
+                self.ring =
+                    Ring::new(connect.queue_id.get(), connect.queue_size_z.get(), flow_control);
+                self.budget = Budget::new(&self.commons.lender, session.controller.host.origin);
+                Outcome::success(self.session.insert(session).controller.id.into())
+            }
+        }
+    }
+
+    fn open_session(&mut self, connect: &Connect, data: &ConnectData) -> Result<Session, Refusal> {
+        if self.session.is_some() {
+            return Err(Refusal::new(Status::COMMAND_SEQUENCE_ERROR, "it is connected already"));
+        }
+        if connect.format != 0 {
+            return Err(Refusal::new(Status::CONNECT_INCOMPATIBLE_FORMAT, "unknown record format"));
+        }
+        let (subsystem, host) = self.authorise(data)?;
+        let is_admin = connect.queue_id == 0;
+        let most = if is_admin { Limits::ADMIN_QUEUE_SIZE } else { self.limits().queue_size };
+        if !(1..most).contains(&connect.queue_size_z.get()) {
+            let reason = format!("a queue has 2 to {most} entries");
+            return Err(Refusal::command(offset_of!(Connect, queue_size_z), reason));
+        }
+        if is_admin {
+            self.create_controller(&subsystem, host, connect, data)
+        } else {
+            self.join_controller(&subsystem, &host, connect, data)
+        }
+    }
+
+    fn authorise(&self, data: &ConnectData) -> Result<(Subsystem, Host), Refusal> {
+        let wanted = &data.subsystem_nqn;
+        let subsystem =
+            Nqn::try_from(wanted).ok().and_then(|nqn| self.commons.directory.find(&nqn));
+        let subsystem = subsystem
+            .filter(|found| found.is_discovery() || found.ports().contains(&self.endpoints.port))
+            .ok_or_else(|| {
+                let reason =
+                    format!("there is no subsystem {wanted} on {}", self.endpoints.port.address);
+                Refusal::data(offset_of!(ConnectData, subsystem_nqn), reason)
+            })?;
+        let nqn = Nqn::try_from(&data.host_nqn)
+            .map_err(|error| Refusal::data(offset_of!(ConnectData, host_nqn), error.to_string()))?;
+        if !subsystem.admits(&nqn) {
+            // The name comes from a stranger, and may be pasted into a shell.
+            let name = nqn.to_string();
+            let name = shlex::try_quote(&name).unwrap_or_default();
+            let reason = format!("{wanted} does not allow it; --allow-host {name} would");
+            return Err(Refusal::new(Status::CONNECT_INVALID_HOST, reason));
+        }
+        Ok((subsystem, Host::new(nqn, data.host_id)))
+    }
+
+    fn create_controller(
+        &mut self,
+        subsystem: &Subsystem,
+        host: Host,
+        connect: &Connect,
+        data: &ConnectData,
+    ) -> Result<Session, Refusal> {
+        if data.controller_id != ANY_CONTROLLER {
+            let reason = "controllers are dynamic, so the ID must be 0xffff";
+            return Err(Refusal::data(offset_of!(ConnectData, controller_id), reason));
+        }
+        let (sender, inbox) = mailbox(&self.waker);
+        let controller = subsystem
+            .add_controller(|id| {
+                Controller::new(id, host, subsystem.clone(), sender, self.waker.now())
+            })
+            .ok_or_else(|| {
+                Refusal::new(Status::CONNECT_CONTROLLER_BUSY, "no controller ID is free")
+            })?;
+        tracing::info!("{controller} connected from {}", self.endpoints.peer);
+        self.seat.weigh_nothing();
+        let (directory, keep_alive_ms) =
+            (self.commons.directory.clone(), connect.keep_alive_ms.get());
+        let admin =
+            Admin::new(controller.clone(), directory, self.endpoints, keep_alive_ms, &self.waker);
+        let mut session = Session::new(controller, 0, inbox);
+        session.admin = Some(Box::new(admin));
+        Ok(session)
+    }
+
+    fn join_controller(
+        &self,
+        subsystem: &Subsystem,
+        host: &Host,
+        connect: &Connect,
+        data: &ConnectData,
+    ) -> Result<Session, Refusal> {
+        let (id, queue_id) = (data.controller_id.get(), connect.queue_id.get());
+        let controller = subsystem.controller(id).ok_or_else(|| {
+            Refusal::data(
+                offset_of!(ConnectData, controller_id),
+                format!("there is no controller {id}"),
+            )
+        })?;
+        if controller.host != *host {
+            let same_name = controller.host.nqn == host.nqn;
+            let offset = if same_name {
+                offset_of!(ConnectData, host_id)
+            } else {
+                offset_of!(ConnectData, host_nqn)
+            };
+            return Err(Refusal::data(offset, format!("controller {id} is another host's")));
+        }
+        let (sender, inbox) = mailbox(&self.waker);
+        let out_of_sequence = |reason| Refusal::new(Status::COMMAND_SEQUENCE_ERROR, reason);
+        controller.add_queue(queue_id, sender).map_err(|refusal| match refusal {
+            QueueRefusal::NotEnabled => out_of_sequence(format!("controller {id} is not enabled")),
+            QueueRefusal::Exists => out_of_sequence(format!("queue {queue_id} exists")),
+            QueueRefusal::NotGranted => Refusal::command(
+                offset_of!(Connect, queue_id),
+                format!("queue {queue_id} was not granted"),
+            ),
+        })?;
+        Ok(Session::new(controller, queue_id, inbox))
+    }
+}

@@ -1,0 +1,119 @@
+//! How a queue ends, without an old write overtaking its retry.
+
+use super::{Queue, Stage};
+use crate::controller::Fence;
+use crate::lane::Lane;
+use ripstop_tcp::Fatal;
+use std::io;
+
+/// Why a queue ends.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum End {
+    #[error("the host closed the connection")]
+    HostLeft,
+    #[error("the host reported that {0}")]
+    HostTerminated(Fatal),
+    #[error("{0}")]
+    Io(io::Error),
+    #[error("{0}")]
+    Protocol(Fatal),
+    #[error("the host has more commands outstanding than its queue holds")]
+    Overflow,
+    #[error("it did not connect in time")]
+    NoConnect,
+    #[error("the keep-alive timer expired")]
+    KeepAlive,
+    #[error("its controller was reset or has gone")]
+    ControllerGone(Fence),
+    #[error("the target stops")]
+    TargetStops,
+}
+
+impl From<Fatal> for End {
+    fn from(fatal: Fatal) -> Self {
+        Self::Protocol(fatal)
+    }
+}
+
+impl From<io::Error> for End {
+    fn from(error: io::Error) -> Self {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        match error.kind() {
+            UnexpectedEof | ConnectionReset | BrokenPipe => Self::HostLeft,
+            _ => Self::Io(error),
+        }
+    }
+}
+
+impl Queue {
+    /// Reads the clock anew: a process that was paused must not run what its host gave up on.
+    pub(super) fn check_deadline(&self) -> Result<(), End> {
+        let (deadline, end) = match &self.session {
+            None => (Some(self.connect_by), End::NoConnect),
+            Some(session) => (session.controller.expiry(), End::KeepAlive),
+        };
+        match deadline {
+            Some(deadline) if self.waker.fresh_now() >= deadline => return Err(end),
+            // The admin queue closes the others.
+            Some(deadline) if self.ring.id == 0 => self.waker.wake_at(deadline),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Drops the commands that no device has, and holds the host's new I/O back until the others
+    /// have ended. Nothing is answered from now on. An admin queue takes its I/O queues with it.
+    pub fn close(&mut self, end: &End) {
+        self.log(end);
+        self.fence = Some(match end {
+            End::ControllerGone(fence) => fence.clone(),
+            _ => {
+                let mut lanes: Vec<_> = self.running_lanes().collect();
+                lanes.sort_by_key(|lane| lane.namespace.serial);
+                lanes.dedup_by_key(|lane| lane.namespace.serial);
+                Fence::new(lanes.iter().map(|lane| lane.namespace.device()), self.origin())
+            }
+        });
+        self.slots.retain(|_, slot| matches!(slot.stage, Stage::Running(_)));
+        self.budget.resize(self.slots.iter().map(|(_, slot)| slot.charge).sum());
+        if let Some(session) = &mut self.session {
+            session.forget_namespaces();
+            if session.admin.is_some() {
+                session.controller.close_io_queues();
+            }
+        }
+    }
+
+    /// Whether it has closed and no device has a request of it. It then lets go of its fence and
+    /// its place in the controller.
+    pub fn is_drained(&mut self) -> bool {
+        let is_drained = self.fence.is_some() && self.slots.is_empty();
+        if is_drained {
+            (self.session, self.fence) = (None, Some(Fence::default()));
+        }
+        is_drained
+    }
+
+    fn running_lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.slots.iter().filter_map(|(_, slot)| match &slot.stage {
+            Stage::Running(lane) => Some(&**lane),
+            _ => None,
+        })
+    }
+
+    fn log(&self, end: &End) {
+        let is_orderly = matches!(end, End::HostLeft | End::ControllerGone(_) | End::TargetStops);
+        match (&self.session, self.ring.id) {
+            (Some(session), 0) if is_orderly => {
+                tracing::info!("{} ended: {end}", session.controller)
+            }
+            _ if is_orderly => {}
+            (Some(session), id) => {
+                tracing::warn!("queue {id} of {} ended: {end}", session.controller)
+            }
+            (None, _) => {
+                tracing::warn!("dropped the connection from {}: {end}", self.endpoints.peer)
+            }
+        }
+    }
+}

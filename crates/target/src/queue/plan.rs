@@ -1,0 +1,127 @@
+//! Decodes a command and checks it, before it gets a buffer or its data is fetched.
+
+use super::Queue;
+use ripstop_bdev::{Blocks, Error, Extent, Lba, Op};
+use ripstop_spec::fabrics::{ConnectData, FabricsType};
+use ripstop_spec::{ALL_NAMESPACES, Command, DatasetRange, IoOpcode, Status};
+
+const FUSED: u8 = 0x03;
+const DATA_POINTER_KIND: u8 = 0xc0;
+
+/// What a command asks for, and how far it has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Job {
+    /// One request to one device.
+    Block {
+        namespace: u32,
+        op: Op,
+        extent: Extent,
+        fua: bool,
+    },
+    /// An unmap of each range in the data, from range `next` up to `count`.
+    Deallocate {
+        namespace: u32,
+        next: usize,
+        count: usize,
+    },
+    /// A flush of each namespace whose ID is above `after`. It goes on after a failure.
+    FlushAll {
+        after: u32,
+        status: Status,
+    },
+    Connect,
+    /// Anything else on the admin queue.
+    Admin,
+}
+
+impl Job {
+    pub const FLUSH_ALL: Self = Self::FlushAll { after: 0, status: Status::SUCCESS };
+}
+
+impl Queue {
+    /// The job of a command that has `length` bytes of data.
+    #[inline]
+    pub(super) fn plan(&mut self, command: &Command, length: usize) -> Result<Job, Status> {
+        let uses_pages = length > 0 && command.flags & DATA_POINTER_KIND == 0;
+        if command.flags & FUSED != 0 || uses_pages || length > self.limits().max_transfer as usize
+        {
+            return Err(Status::INVALID_FIELD);
+        }
+        match (command.fabrics_type(), &self.session) {
+            (None, Some(_)) if self.ring.id != 0 => self.plan_io(command, length),
+            (Some(FabricsType::CONNECT), None) if length == size_of::<ConnectData>() => {
+                Ok(Job::Connect)
+            }
+            (Some(FabricsType::CONNECT), None) => Err(Status::SGL_LENGTH_INVALID),
+            (Some(FabricsType::CONNECT), Some(_)) | (_, None) => {
+                Err(Status::COMMAND_SEQUENCE_ERROR)
+            }
+            _ if self.ring.id == 0 => Ok(Job::Admin),
+            (Some(FabricsType::PROPERTY_GET | FabricsType::PROPERTY_SET), _) => {
+                Err(Status::INVALID_QUEUE_TYPE)
+            }
+            _ => Err(Status::INVALID_OPCODE),
+        }
+    }
+
+    #[inline]
+    fn plan_io(&mut self, command: &Command, length: usize) -> Result<Job, Status> {
+        let (namespace, flags) = (command.namespace.get(), command.io_flags());
+        let mut extent =
+            Extent::new(Lba(command.start_lba()), Blocks(command.block_count().into()));
+        let op = match IoOpcode(command.opcode) {
+            IoOpcode::READ => Op::Read,
+            IoOpcode::WRITE => Op::Write,
+            IoOpcode::COMPARE => Op::Compare,
+            IoOpcode::WRITE_ZEROES => Op::WriteZeroes { unmap: flags.deallocate() },
+            IoOpcode::FLUSH => Op::Flush,
+            IoOpcode::DATASET_MANAGEMENT => return self.plan_dataset_management(command, length),
+            _ => return Err(Status::INVALID_OPCODE),
+        };
+        if !op.has_data() && length > 0 {
+            return Err(Status::SGL_LENGTH_INVALID);
+        }
+        if op == Op::Flush {
+            if namespace == ALL_NAMESPACES {
+                return Ok(Job::FLUSH_ALL);
+            }
+            extent = Extent::default();
+        }
+        self.lane(namespace)?
+            .channel()
+            .check(op, extent, length)
+            .map_err(|error| status(op, error))?;
+        let write_through =
+            self.session.as_ref().is_some_and(|it| it.controller.is_write_through());
+        let fua = flags.force_unit_access() || (write_through && op.modifies());
+        Ok(Job::Block { namespace, op, extent, fua })
+    }
+
+    fn plan_dataset_management(&mut self, command: &Command, length: usize) -> Result<Job, Status> {
+        let namespace = command.namespace.get();
+        self.lane(namespace)?;
+        let count = usize::from(command.dword10.to_bytes()[0]) + 1;
+        // Old versions of Linux send room for all 256 ranges.
+        if length < count * size_of::<DatasetRange>() {
+            return Err(Status::SGL_LENGTH_INVALID);
+        }
+        // The other attributes are hints.
+        let count = if command.dword11 & Command::DEALLOCATE != 0 { count } else { 0 };
+        Ok(Job::Deallocate { namespace, next: 0, count })
+    }
+}
+
+/// What a host is told of a device's error.
+pub(super) fn status(op: Op, error: Error) -> Status {
+    match error {
+        Error::OutOfRange => Status::LBA_OUT_OF_RANGE,
+        Error::WrongLength => Status::SGL_LENGTH_INVALID,
+        Error::ReadOnly => Status::WRITE_PROTECTED,
+        Error::NoSpace => Status::CAPACITY_EXCEEDED,
+        Error::Miscompare => Status::COMPARE_FAILURE,
+        Error::Unsupported => Status::INVALID_OPCODE,
+        Error::Media if matches!(op, Op::Read | Op::Compare) => Status::UNRECOVERED_READ_ERROR,
+        Error::Media | Error::SyncFailed => Status::WRITE_FAULT,
+        _ => Status::INTERNAL_ERROR,
+    }
+}

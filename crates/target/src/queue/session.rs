@@ -1,0 +1,88 @@
+//! What a queue has once it is connected.
+
+use crate::admin::Admin;
+use crate::controller::{Controller, Message};
+use crate::lane::{Lane, Lanes};
+use crate::namespace::Namespaces;
+use ripstop_reactor::{Receiver, Waker};
+use ripstop_spec::log::ErrorEntry;
+use ripstop_spec::{Command, Completion, Status};
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub(super) struct Session {
+    pub controller: Arc<Controller>,
+    /// The rest of the controller, if this is its admin queue.
+    pub admin: Option<Box<Admin>>,
+    pub namespaces: Namespaces,
+    pub inbox: Receiver<Message>,
+    /// The lane of each of `namespaces`, from its first use.
+    lanes: Vec<Option<Rc<Lane>>>,
+    queue_id: u16,
+}
+
+impl Session {
+    /// The queue must be listed in the controller already, or it could miss a change.
+    pub fn new(controller: Arc<Controller>, queue_id: u16, inbox: Receiver<Message>) -> Self {
+        let (admin, namespaces, lanes) = Default::default();
+        let mut session = Self { controller, admin, namespaces, inbox, lanes, queue_id };
+        session.refresh_namespaces();
+        session
+    }
+
+    pub fn refresh_namespaces(&mut self) {
+        self.namespaces = self.controller.subsystem.namespaces();
+        let mut lanes = vec![None; self.namespaces.len()];
+        for lane in self.lanes.drain(..).flatten() {
+            let position = self.namespaces.position(lane.namespace.id);
+            if let Some(same) =
+                position.filter(|&at| Arc::ptr_eq(&self.namespaces[at], &lane.namespace))
+            {
+                lanes[same] = Some(lane);
+            }
+        }
+        self.lanes = lanes;
+    }
+
+    /// Lets go of the namespaces, so that removing one need not wait for this queue to drain.
+    pub fn forget_namespaces(&mut self) {
+        (self.namespaces, self.lanes) = Default::default();
+    }
+
+    /// The lane of namespace `id`. One that is merely inactive is "invalid" too, as it is for
+    /// the kernel's target and SPDK's.
+    #[inline]
+    pub fn lane(&mut self, id: u32, lanes: &Lanes, waker: &Waker) -> Result<&Rc<Lane>, Status> {
+        let position = self.namespaces.position(id).ok_or(Status::INVALID_NAMESPACE)?;
+        match &mut self.lanes[position] {
+            Some(lane) => Ok(lane),
+            vacant => match lanes.open(&self.namespaces[position], waker) {
+                Ok(lane) => Ok(vacant.insert(lane)),
+                Err(error) => {
+                    tracing::error!("cannot use namespace {id}: {error}");
+                    Err(Status::NAMESPACE_NOT_READY)
+                }
+            },
+        }
+    }
+
+    #[cold]
+    pub fn log_error(&self, command: &Command, completion: &Completion) {
+        let is_fabrics = command.fabrics_type().is_some();
+        self.controller.log_error(ErrorEntry::new(
+            completion,
+            if is_fabrics { 0 } else { command.namespace.get() },
+            if is_fabrics || self.queue_id == 0 { 0 } else { command.start_lba() },
+        ));
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        if self.queue_id == 0 {
+            self.controller.subsystem.remove_controller(self.controller.id);
+        } else {
+            self.controller.remove_queue(self.queue_id);
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! One TCP connection: its turn on the core, and its end.
+
+use super::inbound::Inbound;
+use super::link::Link;
+use crate::queue::{End, Queue};
+use ripstop_bdev::Completion;
+use ripstop_reactor::Waker;
+use ripstop_reactor::net::TcpStream;
+use ripstop_tcp::Fatal;
+use std::io::{self, IoSliceMut};
+use std::net;
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+/// The most that one turn receives.
+const RECEIVE_BYTES: usize = 256 << 10;
+/// When this much of a payload is still to come, it is received straight into its buffer.
+const DIRECT_BYTES: usize = 16 << 10;
+/// How far to read beyond such a payload: enough to find the header of the next.
+const LOOKAHEAD_BYTES: usize = 2048;
+/// More header bytes for each queue entry than a host that keeps to its queue can leave unread.
+const HEADER_BYTES_PER_ENTRY: usize = 256;
+/// How long a host has to read a termination request. Closing at once could reset it away.
+const LINGER: Duration = Duration::from_secs(2);
+
+enum Phase {
+    Open,
+    /// A termination request is on its way, until this time at the latest.
+    Terminating(Instant),
+    /// The socket stays open until the devices are done with our requests. A host that sees it
+    /// close may therefore retry its writes.
+    Draining,
+}
+
+pub(crate) struct Connection {
+    queue: Queue,
+    inbound: Inbound,
+    link: Link,
+    stream: TcpStream,
+    waker: Waker,
+    phase: Phase,
+}
+
+impl Connection {
+    pub fn new(stream: net::TcpStream, queue: Queue, waker: Waker) -> io::Result<Self> {
+        let stream = TcpStream::new(stream, &waker)?;
+        Ok(Self {
+            queue,
+            inbound: Inbound::new(),
+            link: Link::new(),
+            stream,
+            waker,
+            phase: Phase::Open,
+        })
+    }
+
+    /// Does what can be done now. It breaks when the connection can be dropped.
+    pub fn poll(&mut self) -> ControlFlow<()> {
+        if let Phase::Open = self.phase
+            && let Err(end) = self.serve()
+        {
+            self.close(&end);
+        }
+        if let Phase::Terminating(deadline) = self.phase {
+            self.waker.wake_at(deadline);
+            if self.linger().is_err() || self.waker.now() >= deadline {
+                self.phase = Phase::Draining;
+            }
+        }
+        match self.phase {
+            Phase::Draining if self.queue.is_drained() => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    /// Takes a completion from a device. Its answer leaves with the next poll.
+    pub fn complete(&mut self, slot: usize, completion: Completion) {
+        self.queue.complete(slot, completion, &mut self.link);
+        self.waker.wake();
+    }
+
+    /// Ends the connection because the target stops.
+    pub fn stop(&mut self) {
+        if let Phase::Open = self.phase {
+            self.close(&End::TargetStops);
+        }
+        self.phase = Phase::Draining;
+        self.waker.wake();
+    }
+
+    fn serve(&mut self) -> Result<(), End> {
+        let mut scratch = self.waker.buffer(RECEIVE_BYTES);
+        let input = self.receive(&mut scratch)?;
+        if self.stream.is_closed() {
+            // The host has given up on whatever it sent before, and may have sent it again.
+            return Err(self
+                .inbound
+                .parting_word(input)
+                .map_or(End::HostLeft, End::HostTerminated));
+        }
+        self.queue.begin_batch(&mut self.link)?;
+        self.inbound.consume(input, &mut self.queue, &mut self.link)?;
+        drop(scratch);
+
+        self.stream.send(&mut self.link.outbox)?;
+        self.link.blocked = !self.link.outbox.is_empty();
+        if self.link.outbox.written_len() > self.queue.size() * HEADER_BYTES_PER_ENTRY {
+            return Err(End::Overflow);
+        }
+        self.queue.end_batch(&self.link);
+        Ok(())
+    }
+
+    /// Returns what came, apart from payload that went straight to its place.
+    fn receive<'a>(&mut self, scratch: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        let place = self.inbound.place(&mut self.link);
+        let room = place.len();
+        if room < DIRECT_BYTES {
+            let count = self.stream.receive(&mut [IoSliceMut::new(scratch)])?;
+            return Ok(&scratch[..count]);
+        }
+        let lookahead = IoSliceMut::new(&mut scratch[..LOOKAHEAD_BYTES]);
+        let count = self.stream.receive(&mut [IoSliceMut::new(place), lookahead])?;
+        self.inbound.placed(count.min(room), &mut self.link);
+        Ok(&scratch[..count.saturating_sub(room)])
+    }
+
+    fn close(&mut self, end: &End) {
+        self.queue.close(end);
+        self.link.fetches.clear();
+        let fatal = match *end {
+            End::Protocol(fatal) => fatal,
+            End::Overflow => Fatal::Sequence,
+            _ => {
+                self.link = Link::new();
+                self.phase = Phase::Draining;
+                return;
+            }
+        };
+        let Link { encoder, outbox, .. } = &mut self.link;
+        outbox.write(|out| encoder.terminate(out, fatal, self.inbound.last_header()));
+        self.phase = Phase::Terminating(self.waker.now() + LINGER);
+    }
+
+    /// Sends what is left and discards what comes. It fails when the host has closed its end.
+    fn linger(&mut self) -> io::Result<()> {
+        self.stream.send(&mut self.link.outbox)?;
+        if self.link.outbox.is_empty() && self.queue.is_drained() {
+            self.stream.finish();
+        }
+        self.stream.receive(&mut [IoSliceMut::new(&mut self.waker.buffer(RECEIVE_BYTES))]).map(drop)
+    }
+}

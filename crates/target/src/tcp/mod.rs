@@ -1,0 +1,9 @@
+//! NVMe/TCP, the controller's end.
+
+mod connection;
+mod inbound;
+mod link;
+mod listener;
+
+pub(crate) use connection::Connection;
+pub(crate) use listener::Listener;

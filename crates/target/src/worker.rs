@@ -1,0 +1,177 @@
+//! One core's thread: its loop, and the connections and listeners that belong to it.
+
+use crate::Error;
+use crate::budget::Lender;
+use crate::directory::Directory;
+use crate::lane::Lanes;
+use crate::placement::{Placement, Seat};
+use crate::port::PortInfo;
+use crate::queue::{Queue, Tag};
+use crate::tcp::{Connection, Listener};
+use crate::transport::Endpoints;
+use ripstop_reactor::{Core, Engine, Reactor, Receiver, Sender, mailbox};
+use slab::Slab;
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::{io, net};
+
+/// What other threads ask of a core.
+pub(crate) enum Order {
+    Listen(net::TcpListener, PortInfo, Arc<Placement>),
+    Adopt(net::TcpStream, Endpoints, Seat),
+    Stop,
+}
+
+/// What a wake is for.
+pub(crate) enum Token {
+    Orders,
+    Listener(usize),
+    Connection(usize),
+    Lane(usize),
+}
+
+impl From<Token> for usize {
+    fn from(token: Token) -> Self {
+        match token {
+            Token::Orders => 0,
+            Token::Listener(index) => index << 2 | 1,
+            Token::Connection(index) => index << 2 | 2,
+            Token::Lane(serial) => serial << 2 | 3,
+        }
+    }
+}
+
+impl From<usize> for Token {
+    fn from(token: usize) -> Self {
+        match token & 3 {
+            0 => Self::Orders,
+            1 => Self::Listener(token >> 2),
+            2 => Self::Connection(token >> 2),
+            _ => Self::Lane(token >> 2),
+        }
+    }
+}
+
+/// What the queues of one core share.
+#[derive(Clone)]
+pub(crate) struct Commons {
+    pub directory: Arc<Directory>,
+    pub lanes: Lanes,
+    pub lender: Rc<RefCell<Lender>>,
+}
+
+pub(crate) struct Started {
+    pub orders: Sender<Order>,
+    pub engine: Engine,
+    pub thread: JoinHandle<()>,
+}
+
+/// Starts the thread of `core`, and waits until it is ready for orders.
+pub(crate) fn spawn(
+    core: Core,
+    engine: Engine,
+    directory: Arc<Directory>,
+) -> Result<Started, Error> {
+    let (report, ready) = mpsc::channel();
+    let run = move || match Worker::new(core, engine, directory) {
+        Err(error) => drop(report.send(Err(error))),
+        Ok((worker, orders)) => {
+            report.send(Ok((orders, worker.reactor.engine()))).ok();
+            worker.run();
+        }
+    };
+    let failed = |error| Error::Start(core, error);
+    let thread =
+        thread::Builder::new().name(format!("ripstop-{core}")).spawn(run).map_err(failed)?;
+    let (orders, engine) = ready.recv().map_err(|error| failed(io::Error::other(error)))??;
+    Ok(Started { orders, engine, thread })
+}
+
+struct Worker {
+    connections: Slab<Box<Connection>>,
+    listeners: Slab<Listener>,
+    commons: Commons,
+    orders: Receiver<Order>,
+    stopping: bool,
+    reactor: Reactor,
+}
+
+impl Worker {
+    fn new(
+        core: Core,
+        engine: Engine,
+        directory: Arc<Directory>,
+    ) -> Result<(Self, Sender<Order>), Error> {
+        core.pin().map_err(|_| Error::NoSuchCore(core))?;
+        let reactor = Reactor::new(engine).map_err(|error| Error::Start(core, error))?;
+        let (sender, orders) = mailbox(&reactor.waker(Token::Orders.into()));
+        let lender = Lender::new(directory.limits);
+        let commons = Commons { directory, lanes: Lanes::default(), lender };
+        let (connections, listeners) = Default::default();
+        Ok((Self { connections, listeners, commons, orders, stopping: false, reactor }, sender))
+    }
+
+    fn run(mut self) {
+        let mut woken = Vec::new();
+        while !(self.stopping && self.connections.is_empty()) {
+            self.reactor.turn(None, &mut woken).expect("the kernel's event queue keeps working");
+            for &token in &woken {
+                match token.into() {
+                    Token::Connection(index) => self.poll_connection(index),
+                    Token::Lane(serial) => self.poll_lane(serial),
+                    Token::Listener(index) => self.listeners.get(index).map_or((), Listener::poll),
+                    Token::Orders => self.take_orders(),
+                }
+            }
+        }
+    }
+
+    fn poll_connection(&mut self, index: usize) {
+        if self.connections.get_mut(index).is_some_and(|connection| connection.poll().is_break()) {
+            self.connections.remove(index);
+        }
+    }
+
+    fn poll_lane(&mut self, serial: usize) {
+        let Some(lane) = self.commons.lanes.get(serial) else { return };
+        loop {
+            let Some(completion) = lane.channel().poll() else { break };
+            // A connection stays until its requests have ended, so the index is still its own.
+            let tag = Tag::from(completion.request.tag);
+            self.connections[tag.connection].complete(tag.slot, completion);
+        }
+        lane.wake_refused();
+    }
+
+    fn take_orders(&mut self) {
+        while let Some(order) = self.orders.receive() {
+            if let Err(error) = self.obey(order) {
+                tracing::error!("cannot use a socket: {error}");
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order) -> io::Result<()> {
+        match order {
+            _ if self.stopping => {}
+            Order::Listen(listener, port, placement) => {
+                let waker = self.reactor.waker(Token::Listener(self.listeners.vacant_key()).into());
+                self.listeners.insert(Listener::new(listener, port, placement, waker)?);
+            }
+            Order::Adopt(stream, endpoints, seat) => {
+                let index = self.connections.vacant_key();
+                let waker = self.reactor.waker(Token::Connection(index).into());
+                let queue = Queue::new(self.commons.clone(), index, endpoints, seat, &waker);
+                self.connections.insert(Box::new(Connection::new(stream, queue, waker)?));
+            }
+            Order::Stop => {
+                self.stopping = true;
+                self.listeners.clear();
+                self.connections.iter_mut().for_each(|(_, connection)| connection.stop());
+            }
+        }
+        Ok(())
+    }
+}
