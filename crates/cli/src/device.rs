@@ -1,0 +1,71 @@
+//! The spellings of a DEVICE.
+
+use crate::size;
+use anyhow::{Context, anyhow};
+use ripstop_bdev::{BlockSize, Device, FileOptions, OpenError};
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+
+/// A device as the command line names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceName {
+    written: PathBuf,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    File,
+    Ram(u64),
+    Null(u64),
+}
+
+impl DeviceName {
+    pub fn parse(written: OsString) -> Result<Self, &'static str> {
+        let kind = match written.to_str().and_then(|text| text.split_once(':')) {
+            Some(("ram", bytes)) => Kind::Ram(size::parse(bytes)?),
+            Some(("null", bytes)) => Kind::Null(size::parse(bytes)?),
+            // A mistyped kind must not become a file.
+            Some((kind, _)) if !kind.contains(['/', '.']) => {
+                return Err(
+                    "write a path, ram:SIZE or null:SIZE; put ./ before a file name with a colon",
+                );
+            }
+            _ => Kind::File,
+        };
+        Ok(Self { written: written.into(), kind })
+    }
+
+    pub fn is_file(&self) -> bool {
+        self.kind == Kind::File
+    }
+
+    pub fn open(&self, options: FileOptions) -> anyhow::Result<Device> {
+        let block_size = options.block_size.unwrap_or(BlockSize::DEFAULT);
+        let opened = match self.kind {
+            Kind::File => Device::file(&self.written, options),
+            Kind::Ram(bytes) => Device::ram(bytes, block_size),
+            Kind::Null(bytes) => Device::null(bytes, block_size),
+        };
+        let explain = |error| match error {
+            OpenError::Missing if options.create.is_some() || options.read_only => {
+                anyhow!("no such file or device; check the path")
+            }
+            OpenError::Missing => {
+                anyhow!("no such file; check the path, or add --size 1G to create it")
+            }
+            OpenError::BadSize { bytes: 0, .. } => {
+                anyhow!("it is empty; add --size 1G to give it a size")
+            }
+            error => error.into(),
+        };
+        opened.map_err(explain).with_context(|| format!("cannot open {self}"))
+    }
+}
+
+impl fmt::Display for DeviceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.written.display().fmt(f)
+    }
+}
