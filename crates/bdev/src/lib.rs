@@ -32,6 +32,9 @@ pub mod identity;
 mod memory;
 mod request;
 mod statistics;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing;
 mod units;
 
 pub use backend::{Backend, BackendChannel, Info, WriteCache};
