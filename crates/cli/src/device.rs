@@ -5,7 +5,8 @@ use anyhow::{Context, anyhow};
 use ripstop_bdev::{BlockSize, Device, FileOptions, OpenError};
 use std::ffi::OsString;
 use std::fmt;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 /// A device as the command line names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +40,18 @@ impl DeviceName {
 
     pub fn is_file(&self) -> bool {
         self.kind == Kind::File
+    }
+
+    /// Where it is, if it is a file or a block device.
+    pub fn path(&self) -> Option<&Path> {
+        self.is_file().then_some(&self.written)
+    }
+
+    /// Whether both name one file that exists, by whatever paths.
+    pub fn is_same_file(&self, other: &Self) -> bool {
+        let [this, other] = [self, other]
+            .map(|name| name.path()?.metadata().ok().map(|file| (file.dev(), file.ino())));
+        this.is_some() && this == other
     }
 
     pub fn open(&self, options: FileOptions) -> anyhow::Result<Device> {

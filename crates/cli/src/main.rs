@@ -7,9 +7,8 @@ mod hints;
 mod serve;
 mod size;
 
-use clap::error::{ContextKind, ErrorKind};
+use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
-use std::error::Error;
 use std::process::ExitCode;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
 
@@ -49,17 +48,22 @@ fn main() -> ExitCode {
     }
 }
 
-/// Reports a bad value in one line, as other errors are. The rest is left to clap.
+/// Reports a bad command line in one line, as other errors are. Help is left to clap.
 fn reject(error: &clap::Error) -> ExitCode {
-    let [argument, value] =
-        [ContextKind::InvalidArg, ContextKind::InvalidValue].map(|kind| error.get(kind));
-    match (error.kind(), argument, value, error.source()) {
-        (ErrorKind::ValueValidation, Some(argument), Some(value), Some(cause)) => {
-            eprintln!("ripstop: invalid value '{value}' for {argument}: {cause}");
-            ExitCode::from(2)
-        }
-        _ => error.exit(),
+    let text = error.to_string();
+    let Some(text) = text.strip_prefix("error: ") else { error.exit() };
+    // The paragraphs are the fault, any tips, the usage, and a pointer to --help.
+    let mut paragraphs = text.split("\n\n").map(str::trim);
+    let fault = paragraphs.next().unwrap_or_default();
+    let fault = fault.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+    let tip = paragraphs.next().and_then(|tips| tips.lines().next()?.strip_prefix("tip: "));
+    match tip.filter(|tip| tip.contains("similar")) {
+        // Our own parsers give the remedy.
+        _ if error.kind() == ErrorKind::ValueValidation => eprintln!("ripstop: {fault}"),
+        Some(tip) => eprintln!("ripstop: {fault}; {tip}"),
+        None => eprintln!("ripstop: {fault}; see --help"),
     }
+    ExitCode::from(2)
 }
 
 /// Logs through a thread, so that a standard error that nobody reads cannot block a core.

@@ -13,7 +13,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const DEFAULT_PORT: u16 = 4420;
 
@@ -88,7 +88,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     // The ports come first, so that no file is created if one is in use.
     let ports =
         addresses.iter().map(|&address| target.bind(address)).collect::<Result<Vec<_>, _>>()?;
-    let report = export(arguments, &target, &ports)?;
+    let mut new_files = NewFiles::default();
+    let devices = arguments.open_all(&mut new_files)?;
+    let report = export(arguments, &devices, &target, &ports)?;
+    new_files.keep();
     ports.iter().for_each(Port::open);
     tracing::info!("running on cores {cores} with the {} engine", target.engine());
     for port in &ports {
@@ -121,6 +124,20 @@ impl Arguments {
         Ok(self.listen.clone())
     }
 
+    fn open_all<'a>(&'a self, new_files: &mut NewFiles<'a>) -> anyhow::Result<Vec<Device>> {
+        let mut devices = Vec::new();
+        for (index, name) in self.devices.iter().enumerate() {
+            // Opening it would wait for our own lock, and then blame another process.
+            if let Some(twin) = self.devices[..index].iter().find(|it| it.is_same_file(name)) {
+                bail!("cannot export {name}: it is the same file as {twin}; name it once");
+            }
+            let missing = name.path().filter(|path| matches!(path.try_exists(), Ok(false)));
+            devices.push(self.open(name)?);
+            new_files.0.extend(missing);
+        }
+        Ok(devices)
+    }
+
     fn open(&self, name: &DeviceName) -> anyhow::Result<Device> {
         let mut options = FileOptions::default();
         options.create = self.size;
@@ -134,10 +151,31 @@ impl Arguments {
     }
 }
 
+/// Files that were created for this start, and that go again if it fails.
+#[derive(Default)]
+struct NewFiles<'a>(Vec<&'a Path>);
+
+impl NewFiles<'_> {
+    fn keep(mut self) {
+        self.0.clear();
+    }
+}
+
+impl Drop for NewFiles<'_> {
+    fn drop(&mut self) {
+        for path in &self.0 {
+            std::fs::remove_file(path).ok();
+        }
+    }
+}
+
 /// Makes the subsystem. Returns what to tell the user: comments, then commands to paste.
-fn export(arguments: &Arguments, target: &Target, ports: &[Port]) -> anyhow::Result<String> {
-    let names = &arguments.devices;
-    let devices = names.iter().map(|name| arguments.open(name)).collect::<Result<Vec<_>, _>>()?;
+fn export(
+    arguments: &Arguments,
+    devices: &[Device],
+    target: &Target,
+    ports: &[Port],
+) -> anyhow::Result<String> {
     let Some(first) = devices.first() else {
         tracing::warn!("no DEVICE was given, so nothing is exported");
         return Ok(String::new());
@@ -155,7 +193,7 @@ fn export(arguments: &Arguments, target: &Target, ports: &[Port]) -> anyhow::Res
     let subsystem = target.add_subsystem(config)?;
 
     let mut lines = Vec::new();
-    for (name, device) in names.iter().zip(&devices) {
+    for (name, device) in arguments.devices.iter().zip(devices) {
         let mut config = NamespaceConfig::default();
         config.read_only = arguments.read_only;
         let id = subsystem
