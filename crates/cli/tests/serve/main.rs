@@ -1,0 +1,9 @@
+//! `ripstop serve` as its users meet it. These need no root and no system package.
+
+mod bad_input;
+#[path = "../common/mod.rs"]
+mod common;
+mod hosts;
+mod lifecycle;
+mod output;
+mod restricted;
