@@ -1,0 +1,7 @@
+//! Tests against the Linux kernel, in the lab guest. See `lab/README.md`.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod guest;
+mod kernel_host;
+mod tap;

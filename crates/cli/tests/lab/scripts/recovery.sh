@@ -1,0 +1,57 @@
+# shellcheck shell=bash
+# A file system and fio on a file that the Rust test serves, through resets and crashes.
+source lib.sh
+modprobe -a nvme-tcp ext4
+
+completed() { awk '{ print $1 + $5 }' "/sys/block/${disk##*/}/stat"; }
+has_completed() {
+	[[ -e /proc/$load ]] || fail "fio ended: $(<fio.log)"
+	(($(completed) >= $1))
+}
+await_progress() { eventually has_completed $(($(completed) + 300)); }
+has_reconnected() { (($(dmesg | grep -c 'Successfully reconnected') >= $1)); }
+
+connect "$OUTSIDE" "$PORT" "$NQN" --reconnect-delay 1
+uuid=$(disk_attribute uuid)
+
+step "ext4"
+mkdir files mnt
+for size in 1 511 4096 70000 1048577 5000000; do head -c $size /dev/urandom >files/$size; done
+mkfs.ext4 -q "$disk" 32M
+mount "$disk" mnt
+cp -r files mnt/
+fstrim mnt
+umount mnt
+
+step "load on the other half of the disk"
+verify 32m --offset=32m --time_based --runtime=1h --verify_backlog=64 --trigger-file=/tmp/enough &
+load=$!
+await_progress
+
+for round in 1 2 3; do
+	step "reset $round"
+	before=$(controller_attribute cntlid)
+	nvme reset "/dev/$controller"
+	not test "$(controller_attribute cntlid)" = "$before"
+	await_progress
+
+	step "kill -9 and restart $round"
+	pause crash
+	eventually has_reconnected $round
+	await_progress
+done
+
+touch enough
+wait $load
+prints 'err= 0' 'READ:' 'WRITE:' -- cat fio.log
+same "$(disk_attribute uuid)" "$uuid"
+not grep -E 'I/O error|identifiers changed' <(dmesg)
+
+step "ext4 is whole"
+disconnect
+connect "$OUTSIDE" "$PORT" "$NQN"
+e2fsck -fn "$disk"
+mount "$disk" mnt
+diff -r files mnt/files
+umount mnt
+disconnect
