@@ -64,6 +64,18 @@ impl Uring {
         check(unsafe { self.ring.submitter().enter::<()>(queued, 0, flags, None) })
     }
 
+    /// Newer kernels post only a few completions in each call, and ours is the last in line.
+    /// The bound keeps a flood of new ones from holding us here.
+    fn submit_and_catch_up(&mut self) -> io::Result<()> {
+        for _ in 0..SUBMISSIONS {
+            self.submit()?;
+            if !self.ring.submission().taskrun() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     fn poll(&mut self, socket: RawFd, key: SocketKey) -> io::Result<()> {
         let mut wanted = PollFlags::IN | PollFlags::RDHUP;
         wanted.set(PollFlags::OUT, key != INTERRUPT);
@@ -128,7 +140,7 @@ impl Driver for Uring {
         // A poll keeps its socket open, and one that is still queued names it by a number that
         // is about to be reused. If the ring has failed, the next turn reports that.
         let remove = opcode::AsyncCancel::new(key).build().user_data(IGNORED);
-        self.push(remove).and_then(|()| self.submit()).ok();
+        self.push(remove).and_then(|()| self.submit_and_catch_up()).ok();
     }
 
     fn does_transfers(&self) -> bool {
