@@ -122,7 +122,8 @@ impl Outbox {
             self.bytes_sent = 0;
             return;
         }
-        while let Some(piece) = self.pieces.front_mut().filter(|_| sent > 0) {
+        while let Some(piece) = self.pieces.front_mut().filter(|piece| sent > 0 || piece.len() == 0)
+        {
             let taken = sent.min(piece.len());
             sent -= taken;
             match piece {
