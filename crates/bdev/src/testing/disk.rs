@@ -1,5 +1,6 @@
 //! A disk with a volatile cache, which a test can stall, fail and cut the power of.
 
+use super::PATIENCE;
 use crate::{Backend, BackendChannel, BlockSize, Completion, Device, Error, Extent, Info, Op};
 use crate::{Origin, Request, Submitted, Uuid, WriteCache};
 use parking_lot::{Condvar, Mutex};
@@ -7,11 +8,7 @@ use ripstop_reactor::{Receiver, Sender, Waker, mailbox};
 use slab::Slab;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{io, mem};
-
-/// Long enough for a loaded machine, so that running out of it means a hang.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The controls of a disk in memory. Clones control the same disk, from any thread.
 ///

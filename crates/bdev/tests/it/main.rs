@@ -1,0 +1,12 @@
+//! The block layer, through its public interface.
+
+mod claims;
+mod conformance;
+mod durability;
+mod file_io;
+mod file_open;
+mod holds;
+#[path = "../../../reactor/tests/it/seccomp.rs"]
+mod seccomp;
+mod statistics;
+mod support;
