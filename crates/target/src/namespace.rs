@@ -48,6 +48,10 @@ impl Namespaces {
         self.position(id).map(|position| &*self.0[position])
     }
 
+    pub fn serial(&self, id: u32) -> Option<usize> {
+        self.get(id).map(|namespace| namespace.serial)
+    }
+
     /// Those whose ID is above `id`.
     pub fn after(&self, id: u32) -> &[Arc<Namespace>] {
         &self.0[self.0.partition_point(|namespace| namespace.id <= id)..]

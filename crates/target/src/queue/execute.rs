@@ -73,9 +73,7 @@ impl Queue {
         let Job::Block { namespace, op: Op::Read, extent, fua: false } = job else { return false };
         let origin = self.origin();
         let lane = self.lane(namespace).ok().filter(|_| transport.takes_loans());
-        // A namespace may have been replaced since the plan, by one with other blocks.
-        let loan = lane.and_then(|lane| lane.channel().lend(extent, origin));
-        let Some(loan) = loan.filter(|loan| loan.len() == command.sgl.length.get() as usize) else {
+        let Some(loan) = lane.and_then(|lane| lane.channel().lend(extent, origin)) else {
             return false;
         };
         self.answer(command, Outcome::success(0), Some(Payload::Loan(loan)), transport);

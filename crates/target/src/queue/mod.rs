@@ -307,7 +307,7 @@ impl Queue {
                 self.finish(slot, Outcome::success((!aborted).into()), transport);
             }
             Message::NamespaceChanged(id) => {
-                self.session.iter_mut().for_each(Session::refresh_namespaces);
+                self.refresh_namespaces();
                 self.with_admin(|admin| admin.events.namespace_changed(id));
             }
             Message::DiscoveryChanged => {
@@ -316,6 +316,14 @@ impl Queue {
         }
         self.report_events(transport);
         Ok(())
+    }
+
+    fn refresh_namespaces(&mut self) {
+        let Some(session) = &mut self.session else { return };
+        let old = session.namespaces.clone();
+        session.refresh_namespaces();
+        let is_gone = |id| old.serial(id) != session.namespaces.serial(id);
+        self.slots.iter_mut().for_each(|(_, slot)| slot.job.disown(is_gone));
     }
 
     /// Drops the command if it has not started. If it has, the Abort waits for its end, so that

@@ -7,6 +7,7 @@ use ripstop_spec::{ALL_NAMESPACES, Command, DatasetRange, IoOpcode, Status};
 
 const FUSED: u8 = 0x03;
 const DATA_POINTER_KIND: u8 = 0xc0;
+const NO_NAMESPACE: u32 = 0;
 
 /// What a command asks for, and how far it has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,6 +37,16 @@ pub(super) enum Job {
 
 impl Job {
     pub const FLUSH_ALL: Self = Self::FlushAll { after: 0, status: Status::SUCCESS };
+
+    /// Makes the job fail at its next step if its namespace `is_gone`. The ID alone would lead
+    /// it to whichever disk is given that ID next.
+    pub fn disown(&mut self, is_gone: impl Fn(u32) -> bool) {
+        if let Self::Block { namespace, .. } | Self::Deallocate { namespace, .. } = self
+            && is_gone(*namespace)
+        {
+            *namespace = NO_NAMESPACE;
+        }
+    }
 }
 
 impl Queue {
