@@ -5,7 +5,7 @@ use crate::worker::Token;
 use ripstop_bdev::Channel;
 use ripstop_reactor::Waker;
 use std::cell::{RefCell, RefMut};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
@@ -39,8 +39,8 @@ impl Lanes {
 /// It lives while a queue knows it or a request is in it.
 pub(crate) struct Lane {
     channel: RefCell<Channel>,
-    /// The queues that the channel has handed a request back to.
-    refused: RefCell<Vec<Waker>>,
+    /// The connections that the channel has handed a request back to.
+    refused: RefCell<VecDeque<usize>>,
     lanes: Lanes,
     pub namespace: Arc<Namespace>,
 }
@@ -51,21 +51,21 @@ impl Lane {
         self.channel.borrow_mut()
     }
 
-    /// Wakes `queue` when the channel may have room.
-    pub fn wake_later(&self, queue: &Waker) {
+    /// Has `connection` try again when the channel may have room.
+    pub fn retry_later(&self, connection: usize) {
         let mut refused = self.refused.borrow_mut();
-        if !refused.contains(queue) {
-            refused.push(queue.clone());
+        if !refused.contains(&connection) {
+            refused.push_back(connection);
         }
     }
 
-    /// The queue that was first to try again last time is last now, or it would take all room.
-    pub fn wake_refused(&self) {
+    /// The connections that are to try again now. The one that was first last time is last, or it
+    /// would take all room.
+    pub fn take_refused(&self) -> impl Iterator<Item = usize> {
         let mut refused = self.refused.borrow_mut();
-        if !refused.is_empty() {
-            refused.rotate_left(1);
-        }
-        refused.drain(..).for_each(|queue| queue.wake());
+        let count = refused.len();
+        refused.rotate_left(count.min(1));
+        (0..count).map_while(|_| self.refused.borrow_mut().pop_front())
     }
 }
 

@@ -142,7 +142,8 @@ impl Worker {
             let tag = Tag::from(completion.request.tag);
             self.connections[tag.connection].complete(tag.slot, completion);
         }
-        lane.wake_refused();
+        // At once: given a turn first, the connection whose requests have ended would take the room.
+        lane.take_refused().for_each(|index| self.poll_connection(index));
     }
 
     fn take_orders(&mut self) {

@@ -192,7 +192,7 @@ impl Queue {
                 }
                 slot.stage = Stage::Waiting;
                 self.ready.push_back(key);
-                lane.wake_later(&self.waker);
+                lane.retry_later(self.connection);
             }
         }
     }
