@@ -23,8 +23,9 @@ use std::time::Duration;
 
 /// The most Abort commands that are outstanding at once.
 const MAX_ABORTS: u8 = 4;
-/// A discovery controller without a keep-alive timer lives this long after its last command.
-const DISCOVERY_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a controller lives while it is disabled or shut down, and a discovery controller
+/// without a keep-alive timer after its last command.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// What Identify and the firmware log call the firmware.
 const FIRMWARE: &str = env!("CARGO_PKG_VERSION");
 
@@ -130,7 +131,9 @@ impl Admin {
 
     fn keep_alive(&self) {
         let timeout = match self.keep_alive_ms {
-            0 if self.is_discovery() => DISCOVERY_IDLE_TIMEOUT,
+            // The host's own timeout cannot apply while Keep Alive is refused.
+            _ if !self.properties.is_running() => IDLE_TIMEOUT,
+            0 if self.is_discovery() => IDLE_TIMEOUT,
             milliseconds => Duration::from_millis(milliseconds.into()),
         };
         self.controller.keep_alive(self.waker.now(), timeout);

@@ -71,7 +71,11 @@ impl Admin {
             // Only a reset ends a shutdown.
             new.set_shutdown(old.shutdown());
         }
+        let was_running = self.properties.is_running();
         self.properties.configuration = new;
+        if self.properties.is_running() != was_running {
+            self.keep_alive();
+        }
 
         if old.enable() && !new.enable() {
             return Ok(self.reset());
