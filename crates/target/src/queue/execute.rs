@@ -155,7 +155,9 @@ impl Queue {
                         .map_err(|error| plan::status(Op::Unmap, error))?;
                 }
                 let extent = ranges.nth(next).ok_or(Status::SUCCESS)?;
-                (lane, Request::new(Op::Unmap, extent, Buffer::default()))
+                let mut request = Request::new(Op::Unmap, extent, Buffer::default());
+                request.fua = self.is_write_through();
+                (lane, request)
             }
             Job::FlushAll { after, status } => {
                 let mut rest =
@@ -238,6 +240,11 @@ impl Queue {
     pub(super) fn lane(&mut self, namespace: u32) -> Result<&Rc<Lane>, Status> {
         let session = self.session.as_mut().ok_or(Status::COMMAND_SEQUENCE_ERROR)?;
         session.lane(namespace, &self.commons.lanes, &self.waker)
+    }
+
+    #[inline]
+    pub(super) fn is_write_through(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.controller.is_write_through())
     }
 
     #[inline]

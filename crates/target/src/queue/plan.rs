@@ -102,9 +102,7 @@ impl Queue {
             .channel()
             .check(op, extent, length)
             .map_err(|error| status(op, error))?;
-        let write_through =
-            self.session.as_ref().is_some_and(|it| it.controller.is_write_through());
-        let fua = flags.force_unit_access() || (write_through && op.modifies());
+        let fua = flags.force_unit_access() || (op.modifies() && self.is_write_through());
         Ok(Job::Block { namespace, op, extent, fua })
     }
 
