@@ -217,7 +217,10 @@ impl Queue {
             }
             Ok(Action::Reset { event_requests }) => {
                 // A reset ends these without a completion.
-                event_requests.into_iter().for_each(|key| _ = self.slots.remove(key));
+                for key in event_requests {
+                    self.slots.remove(key);
+                    self.ring.advance();
+                }
                 self.finish(key, Outcome::success(0), transport);
             }
         }

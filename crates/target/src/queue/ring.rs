@@ -48,10 +48,16 @@ impl Ring {
         usize::from(self.size_z) + 1
     }
 
+    /// Frees one entry.
+    #[inline]
+    pub fn advance(&mut self) {
+        self.head = self.head.map(|head| if head == self.size_z { 0 } else { head + 1 });
+    }
+
     /// Frees the command's entry and makes its completion.
     #[inline]
     pub fn complete(&mut self, command: &Command, outcome: Outcome) -> Completion {
-        self.head = self.head.map(|head| if head == self.size_z { 0 } else { head + 1 });
+        self.advance();
         let mut completion = Completion {
             result: outcome.result.into(),
             queue_head: self.head.unwrap_or(u16::MAX).into(),
