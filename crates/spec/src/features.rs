@@ -36,6 +36,8 @@ pub struct FeatureSelector {
 pub mod notices {
     /// Namespace Attribute Changed.
     pub const NAMESPACE: u32 = 1 << 8;
+    /// Endurance Group Event Aggregate Log Change. Only a controller that has such groups takes it.
+    pub const ENDURANCE_GROUP: u32 = 1 << 14;
     /// Discovery Log Page Change.
     pub const DISCOVERY: u32 = 1 << 31;
 }

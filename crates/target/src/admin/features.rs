@@ -2,7 +2,7 @@
 
 use super::{Action, Admin, put};
 use crate::namespace::Namespaces;
-use ripstop_spec::features::{FeatureId, FeatureSelector};
+use ripstop_spec::features::{FeatureId, FeatureSelector, notices};
 use ripstop_spec::{ALL_NAMESPACES, Command, Status};
 use std::collections::BTreeMap;
 use zerocopy::little_endian::U16;
@@ -163,6 +163,9 @@ impl Admin {
                 features.error_recovery.insert(namespace, value & 0xffff);
             }
             FeatureId::WRITE_ATOMICITY => features.write_atomicity = value & 1,
+            FeatureId::ASYNC_EVENTS if value & notices::ENDURANCE_GROUP != 0 => {
+                return Err(Status::INVALID_FIELD);
+            }
             FeatureId::ASYNC_EVENTS => self.events.enabled = value,
             FeatureId::NUMBER_OF_QUEUES => return self.set_queue_count(command),
             FeatureId::VOLATILE_WRITE_CACHE => {
