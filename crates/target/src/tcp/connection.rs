@@ -145,7 +145,8 @@ impl Connection {
     /// Sends what is left and discards what comes. It fails when the host has closed its end.
     fn linger(&mut self) -> io::Result<()> {
         self.stream.send(&mut self.link.outbox)?;
-        if self.link.outbox.is_empty() && self.queue.is_drained() {
+        // In this order, so that the queue lets go of its fence even if the host does not read.
+        if self.queue.is_drained() && self.link.outbox.is_empty() {
             self.stream.finish();
         }
         self.stream.receive(&mut [IoSliceMut::new(&mut self.waker.buffer(RECEIVE_BYTES))]).map(drop)
