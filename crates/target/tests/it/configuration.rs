@@ -1,0 +1,82 @@
+//! What the library refuses to set up.
+
+use crate::host::*;
+use crate::rig::*;
+use ripstop_bdev::{Access, Uuid};
+use ripstop_target::{Error, Limits, NamespaceConfig, SubsystemConfig, Target, TargetConfig};
+use std::time::Duration;
+
+#[test]
+fn a_bad_limit_is_named() {
+    type Case = (&'static str, fn(&mut Limits));
+    let cases: [Case; 8] = [
+        ("max_transfer", |limits| limits.max_transfer = 3 << 16),
+        ("max_transfer", |limits| limits.max_transfer = 32 << 20),
+        ("in_capsule_size", |limits| limits.in_capsule_size = 4100),
+        ("in_capsule_size", |limits| limits.in_capsule_size = 2 << 20),
+        ("max_data_pdu", |limits| limits.max_data_pdu = 4092),
+        ("queue_size", |limits| limits.queue_size = 1),
+        ("io_queues", |limits| limits.io_queues = 0),
+        ("handshake_timeout", |limits| limits.handshake_timeout = Duration::MAX),
+    ];
+    for (name, spoil) in cases {
+        let mut config = TargetConfig::default();
+        spoil(&mut config.limits);
+        assert!(Target::start(config).err().unwrap().to_string().starts_with(name));
+    }
+}
+
+#[test]
+fn a_subsystem_needs_a_new_name_and_texts_that_fit() {
+    let rig = Rig::new();
+    let config = |name: &str| SubsystemConfig::new(name.parse().unwrap());
+    for name in [SUBSYSTEM, DISCOVERY] {
+        assert!(matches!(rig.target.add_subsystem(config(name)), Err(Error::SubsystemExists(_))));
+    }
+    let (mut serial, mut model) = (config("new"), config("new"));
+    (serial.serial, model.model) = ("s".repeat(21), "modèle".into());
+    for bad in [serial, model] {
+        assert!(matches!(rig.target.add_subsystem(bad), Err(Error::Invalid(_))));
+    }
+    assert_eq!(config("a").serial, config("a").serial);
+    assert_ne!(config("a").serial, config("b").serial);
+}
+
+#[test]
+fn a_refused_namespace_leaves_nothing_behind() {
+    let (rig, first, second) = (Rig::new(), ram(MIB), ram(MIB));
+    rig.add(&first);
+    let add = |device, id, uuid| {
+        let mut config = NamespaceConfig::default();
+        (config.id, config.uuid) = (id, uuid);
+        rig.subsystem.add_namespace(device, config)
+    };
+    assert!(matches!(add(&second, Some(1), None), Err(Error::NamespaceExists(1))));
+    assert!(matches!(add(&second, Some(0), None), Err(Error::Invalid(_))));
+    assert!(matches!(add(&second, Some(1025), None), Err(Error::Invalid(_))));
+    assert!(matches!(add(&second, None, Some(Uuid::nil())), Err(Error::Invalid(_))));
+    assert!(matches!(add(&second, None, Some(first.info().id)), Err(Error::SameIdentity(1))));
+    assert!(matches!(add(&first, None, Some(Uuid::max())), Err(Error::Claim(_))));
+    assert!(matches!(rig.subsystem.remove_namespace(2), Err(Error::NoSuchNamespace(2))));
+    drop(second.claim(Access::Write, "a test").unwrap());
+    assert_eq!(rig.add(&second), 2);
+}
+
+#[test]
+fn a_port_in_use_is_named_with_a_remedy() {
+    let rig = Rig::new();
+    let message = rig.target.bind(rig.port.address()).err().unwrap().to_string();
+    assert!(message.contains(&rig.port.address().to_string()) && message.contains("in use"));
+}
+
+#[test]
+fn a_connection_waits_until_its_port_is_opened() {
+    let rig = Rig::new();
+    let port = rig.target.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let mut early = Queue::open(port.address());
+    early.send(&pdu(0xff, 0, &[], 0, &[]));
+    rig.host().enable();
+    assert!(early.is_silent());
+    port.open();
+    assert!(matches!(early.next(), Event::Termination(_)));
+}

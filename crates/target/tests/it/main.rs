@@ -1,0 +1,27 @@
+//! The target, as a host sees it over loopback.
+
+mod host;
+mod rig;
+
+mod abort;
+mod configuration;
+mod connect;
+mod discovery;
+mod durability;
+mod events;
+mod features;
+mod framing;
+mod identify;
+mod io;
+mod isolation;
+mod keep_alive;
+mod logs;
+mod namespaces;
+mod ordering;
+mod properties;
+mod random;
+mod scale;
+mod secrecy;
+mod teardown;
+mod termination;
+mod transport;
