@@ -212,6 +212,10 @@ impl Decoder {
     /// Checks where the payload lies, gets ready for it, and returns its length.
     #[inline]
     fn frame(&mut self, kind: Kind, common: &Common, end: u8, digest: bool) -> Result<u32, Fatal> {
+        // Of several bad fields the first is reported, so this comes before the lengths.
+        if kind == Kind::Data && self.peer == Role::Controller {
+            require(common.flags & (flags::LAST | flags::SUCCESS) != flags::SUCCESS, Field::FLAGS)?;
+        }
         let pdu_length = common.pdu_length.get();
         if pdu_length == u32::from(end) && kind != Kind::Data {
             return Ok(0);
@@ -247,7 +251,6 @@ impl Decoder {
             Kind::Data => {
                 let last = flags & flags::LAST != 0;
                 let success = flags & flags::SUCCESS != 0 && self.peer == Role::Controller;
-                require(last || !success, Field::FLAGS)?;
                 let transfer = self.transfer();
                 require(transfer.length == payload_length, Field::TRANSFER_LENGTH)?;
                 Pdu::Data { transfer, last, success }
