@@ -5,7 +5,7 @@ use crate::rig::*;
 use ripstop_bdev::Access;
 use ripstop_bdev::testing::TestDisk;
 
-/// Brings a command to some stage. The disk is paused, and takes one request at a time.
+/// Brings a command to some stage. The disk is paused, and takes two requests at a time.
 type Stage = fn(&mut Controller, &mut Queue, &TestDisk);
 
 const STAGES: [(&str, Stage); 10] = [
@@ -53,7 +53,7 @@ fn small_rig() -> (Rig, TestDisk) {
         (config.limits.connections_per_address, config.limits.core_buffers) = (2, 2 * MIB);
     });
     let disk = rig.add_disk();
-    disk.limit_depth(1);
+    disk.limit_depth(2);
     (rig.with_ram(), disk)
 }
 
