@@ -11,7 +11,7 @@ pub enum WriteCache {
     None,
     /// A write is stable after a flush. The backend sees FUA as a write and then a flush.
     Volatile,
-    /// The same, but the backend honours [`Request::fua`] itself.
+    /// The same, but the backend honours [`Request::fua`] itself, except for an unmap.
     VolatileWithFua,
 }
 

@@ -43,7 +43,7 @@ impl Channel {
         let (key, holds) = claim.device().register(sender, counters.clone());
         Self {
             backend,
-            info: *claim.device().info(),
+            info: claim.device().info(),
             writable: claim.access() == Access::Write,
             waker: waker.clone(),
             running: Slab::new(),
@@ -192,6 +192,7 @@ impl Channel {
                     }
                 }
             }
+            Notice::Resize(size) => self.info.size = size,
             Notice::Release(id) => {
                 self.holds.retain(|(held, _)| *held != id);
                 self.waker.wake();

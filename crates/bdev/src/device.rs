@@ -2,11 +2,12 @@
 
 use crate::hold::{Hold, HoldId, Notice, Scope};
 use crate::statistics::Counters;
-use crate::{Backend, Channel, ClaimError, Info, Statistics};
+use crate::{Backend, Blocks, Channel, ClaimError, Info, Statistics};
 use parking_lot::Mutex;
 use ripstop_reactor::{Latch, Sender, Waker};
 use slab::Slab;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, io};
 
 /// A block device. Clones are the same device, which closes when the last is dropped.
@@ -15,6 +16,8 @@ pub struct Device(Arc<Shared>);
 
 struct Shared {
     info: Info,
+    /// The size now, which replaces that in `info`.
+    size: AtomicU64,
     backend: Box<dyn Backend>,
     state: Mutex<State>,
 }
@@ -40,13 +43,20 @@ pub enum Access {
 impl Device {
     /// Makes a device of your own kind.
     pub fn new(info: Info, backend: impl Backend) -> Self {
-        Self(Arc::new(Shared { info, backend: Box::new(backend), state: Mutex::default() }))
+        let size = AtomicU64::new(info.size.0);
+        Self(Arc::new(Shared { info, size, backend: Box::new(backend), state: Mutex::default() }))
     }
 
     /// Its description.
-    #[inline]
-    pub fn info(&self) -> &Info {
-        &self.0.info
+    pub fn info(&self) -> Info {
+        Info { size: Blocks(self.0.size.load(Ordering::Relaxed)), ..self.0.info }
+    }
+
+    /// For the maker of a backend whose size has changed. A channel follows at its next poll.
+    pub fn resize(&self, size: Blocks) {
+        let state = self.0.state.lock();
+        self.0.size.store(size.0, Ordering::Relaxed);
+        state.channels.iter().for_each(|(_, (channel, _))| channel.send(Notice::Resize(size)));
     }
 
     /// Gets the right to use it. A second writer is told the `owner` of the first.

@@ -36,7 +36,8 @@ impl Progress {
     #[inline]
     pub fn start(mut request: Request, tag: usize, info: &Info) -> (Self, Request) {
         let buffer = mem::take(&mut request.buffer);
-        let fua = request.fua && info.write_cache == WriteCache::VolatileWithFua;
+        let is_native = info.write_cache == WriteCache::VolatileWithFua && request.op != Op::Unmap;
+        let fua = request.fua && is_native;
         let first = Request { buffer, fua, tag, ..request };
         (Self { request, stage: Stage::Native }, first)
     }

@@ -28,6 +28,12 @@ pub enum Error {
     /// The media or what lies between failed.
     #[error("input/output error")]
     Media,
+    /// A remote device has been out of reach for too long.
+    #[error("the device is out of reach; check the target and the network")]
+    Unreachable,
+    /// Another disk has taken the place of a remote device.
+    #[error("another disk has taken the device's place; open it again to use that one")]
+    Replaced,
     /// A backend lacks the operation. The channel then emulates it, if it can.
     #[error("the device does not support the operation")]
     Unsupported,
@@ -40,7 +46,8 @@ impl From<Error> for io::Error {
             Error::ReadOnly => io::ErrorKind::ReadOnlyFilesystem,
             Error::NoSpace => io::ErrorKind::StorageFull,
             Error::Unsupported => io::ErrorKind::Unsupported,
-            Error::Miscompare | Error::SyncFailed | Error::Media => io::ErrorKind::Other,
+            Error::Unreachable => io::ErrorKind::TimedOut,
+            _ => io::ErrorKind::Other,
         };
         Self::new(kind, error)
     }

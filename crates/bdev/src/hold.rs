@@ -1,6 +1,6 @@
 //! The one way to quiesce a device.
 
-use crate::{Device, Extent, Origin};
+use crate::{Blocks, Device, Extent, Origin};
 use ripstop_reactor::{Latch, LatchGuard};
 use std::fmt;
 
@@ -33,6 +33,7 @@ pub(crate) enum Notice {
     /// The channel keeps the guard until its requests in the scope have ended.
     Hold(HoldId, Scope, LatchGuard),
     Release(HoldId),
+    Resize(Blocks),
 }
 
 /// While it lives, channels hand back new requests in its scope as

@@ -32,9 +32,21 @@ open_enum! {
         0x182 CONNECT_INVALID_PARAMETERS "Connect Invalid Parameters",
         0x184 CONNECT_INVALID_HOST "Connect Invalid Host",
         0x185 INVALID_QUEUE_TYPE "Invalid Queue Type",
+        0x191 AUTHENTICATION_REQUIRED "Authentication Required",
         0x280 WRITE_FAULT "Write Fault",
         0x281 UNRECOVERED_READ_ERROR "Unrecovered Read Error",
         0x285 COMPARE_FAILURE "Compare Failure",
+        0x300 INTERNAL_PATH_ERROR "Internal Path Error",
+        0x301 ANA_PERSISTENT_LOSS "Asymmetric Access Persistent Loss",
+        0x302 ANA_INACCESSIBLE "Asymmetric Access Inaccessible",
+        0x303 ANA_TRANSITION "Asymmetric Access Transition",
+    }
+}
+
+impl Status {
+    /// Whether the command failed because of the path that it took, and may work on another.
+    pub fn is_path_related(self) -> bool {
+        self.0 >> 8 == 3
     }
 }
 

@@ -62,6 +62,9 @@ impl Connect {
     /// The bit of [`attributes`](Self::attributes) that asks for no queue head updates.
     pub const NO_FLOW_CONTROL: u8 = 1 << 2;
 
+    /// The bits of a successful result with which a controller asks for authentication.
+    pub const WANTS_AUTHENTICATION: u64 = 0b11 << 17;
+
     /// Set in the result of a refusal when the offset in its low bits is in the data.
     pub const INVALID_IN_DATA: u64 = 1 << 16;
 }

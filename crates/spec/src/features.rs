@@ -38,6 +38,8 @@ pub mod notices {
     pub const NAMESPACE: u32 = 1 << 8;
     /// Endurance Group Event Aggregate Log Change. Only a controller that has such groups takes it.
     pub const ENDURANCE_GROUP: u32 = 1 << 14;
+    /// Asymmetric Namespace Access Change.
+    pub const ANA: u32 = 1 << 11;
     /// Discovery Log Page Change.
     pub const DISCOVERY: u32 = 1 << 31;
 }

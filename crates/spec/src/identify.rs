@@ -102,7 +102,10 @@ wire_struct! {
         270 reserved5: [u8; 50],
         /// KAS: the granularity of the keep-alive timer, in units of 100 ms.
         320 pub keep_alive_granularity: U16,
-        322 reserved6: [u8; 190],
+        322 reserved6: [u8; 26],
+        /// NANAGRPID: the most ANA groups.
+        348 pub max_ana_groups: U32,
+        352 reserved6b: [u8; 160],
         /// SQES.
         512 pub command_size: u8,
         /// CQES.
@@ -186,7 +189,10 @@ wire_struct! {
         /// DLFEAT: deallocated blocks read as zeroes (bits 2:0 are 001b), and Write Zeroes can
         /// deallocate (bit 3).
         33 pub deallocation: u8,
-        34 reserved3: [u8; 65],
+        34 reserved3: [u8; 58],
+        /// ANAGRPID.
+        92 pub ana_group: U32,
+        96 reserved3b: [u8; 3],
         /// NSATTR: write protected (bit 0).
         99 pub attributes: u8,
         100 reserved4: [u8; 4],

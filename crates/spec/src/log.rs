@@ -12,6 +12,7 @@ open_enum! {
         0x03 FIRMWARE "Firmware Slot Information",
         0x04 CHANGED_NAMESPACES "Changed Namespace List",
         0x05 COMMAND_EFFECTS "Commands Supported and Effects",
+        0x0c ANA "Asymmetric Namespace Access",
         0x12 FEATURE_EFFECTS "Feature Identifiers Supported and Effects",
         0x70 DISCOVERY "Discovery",
     }
@@ -138,6 +139,48 @@ impl CommandEffects {
     pub const SUPPORTED: u32 = 1 << 0;
     /// LBCC: the command may change what blocks hold.
     pub const CHANGES_BLOCKS: u32 = 1 << 1;
+}
+
+open_enum! {
+    /// How well a controller reaches the namespaces of an ANA group.
+    pub struct AnaState(u8) {
+        0x01 OPTIMIZED "optimized",
+        0x02 NON_OPTIMIZED "non-optimized",
+        0x03 INACCESSIBLE "inaccessible",
+        0x04 PERSISTENT_LOSS "persistent loss",
+        0x0f CHANGE "change",
+    }
+}
+
+wire_struct! {
+    /// The start of the Asymmetric Namespace Access page. The groups follow it.
+    pub struct AnaHeader[16] {
+        /// Moves when the page changes.
+        0 pub change_count: U64,
+        /// How many groups follow.
+        8 pub group_count: U16,
+        10 reserved: [u8; 6],
+    }
+}
+
+impl AnaHeader {
+    /// RGO, in [`GetLogPage::flags`]: leave out the namespace IDs.
+    pub const GROUPS_ONLY: u8 = 1;
+}
+
+wire_struct! {
+    /// One ANA group. The IDs of its namespaces follow it.
+    pub struct AnaGroup[32] {
+        /// ANAGRPID.
+        0 pub id: U32,
+        /// How many IDs follow.
+        4 pub namespace_count: U32,
+        /// Moves when the group changes.
+        8 pub change_count: U64,
+        /// The state, in bits 3:0.
+        16 pub state: u8,
+        17 reserved: [u8; 15],
+    }
 }
 
 wire_struct! {

@@ -25,7 +25,7 @@ impl Namespace {
         self.claim.device()
     }
 
-    pub fn info(&self) -> &Info {
+    pub fn info(&self) -> Info {
         self.device().info()
     }
 

@@ -25,6 +25,8 @@ impl Field {
     pub const LIMIT: Self = Self(12);
     /// CCCID, of a [`Transfer`](crate::Transfer).
     pub const COMMAND_ID: Self = Self(8);
+    /// CID, of a response.
+    pub const RESPONSE_ID: Self = Self(20);
     /// TTAG, of a [`Transfer`](crate::Transfer).
     pub const TRANSFER_TAG: Self = Self(10);
     /// DATAL or R2TL, of a [`Transfer`](crate::Transfer).

@@ -2,7 +2,7 @@
 
 use super::{Outbox, Watch, attempt};
 use crate::Waker;
-use socket2::{Socket, TcpKeepalive};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
 use std::io::{self, IoSliceMut, Read};
 use std::net;
 use std::time::Duration;
@@ -10,6 +10,10 @@ use std::time::Duration;
 /// After this much silence the kernel starts to ask whether the peer still exists.
 const PROBE_AFTER: Duration = Duration::from_secs(60);
 const PROBE_INTERVAL: Duration = Duration::from_secs(10);
+/// When this much of a payload is still to come, a call of its own costs less than a copy.
+const DIRECT_BYTES: usize = 16 << 10;
+/// How far to read beyond such a payload: enough to find the header of the next.
+const LOOKAHEAD_BYTES: usize = 2048;
 
 /// A connection that wakes its owner when there is data to receive or room to send.
 pub struct TcpStream {
@@ -27,6 +31,17 @@ impl TcpStream {
         let watch = Watch::new(&socket, waker)?;
         watch.flags.writable.set(true);
         Ok(Self { watch, socket })
+    }
+
+    /// Starts to connect to `address`. What is sent waits until that has succeeded, and a
+    /// failure is the error of a later call.
+    pub fn connect(address: net::SocketAddr, waker: &Waker) -> io::Result<Self> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        match socket.connect(&address.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+            _ => Self::new(socket.into(), waker),
+        }
     }
 
     /// Whether [`receive`](Self::receive) may find something.
@@ -61,6 +76,25 @@ impl TcpStream {
             readable.set(false);
         }
         Ok(received)
+    }
+
+    /// Receives once for a stream of headers and payloads. `place` is where the next bytes belong,
+    /// if they are payload, and they go straight there if it is large. Returns how many did, and
+    /// the bytes after them, which lie in `scratch`.
+    pub fn receive_placed<'a>(
+        &self,
+        place: &mut [u8],
+        scratch: &'a mut [u8],
+    ) -> io::Result<(usize, &'a [u8])> {
+        let room = place.len();
+        if room < DIRECT_BYTES {
+            let count = self.receive(&mut [IoSliceMut::new(scratch)])?;
+            return Ok((0, &scratch[..count]));
+        }
+        let lookahead = LOOKAHEAD_BYTES.min(scratch.len());
+        let lookahead = IoSliceMut::new(&mut scratch[..lookahead]);
+        let count = self.receive(&mut [IoSliceMut::new(place), lookahead])?;
+        Ok((count.min(room), &scratch[..count.saturating_sub(room)]))
     }
 
     /// Sends as much of `outbox` as the socket takes, and copies the loans that are left.
