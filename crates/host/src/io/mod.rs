@@ -1,0 +1,259 @@
+//! One thread's I/O: sending requests, and retrying them until they succeed or time is up.
+
+mod routes;
+mod work;
+
+use crate::flight::Flight;
+use crate::view::Subscription;
+use crate::{CommandCompletion, CommandError, Namespace};
+use ripstop_bdev::{Completion, Error, Extent, Op, Request, Submitted};
+use ripstop_reactor::{Buffer, Waker};
+use ripstop_spec::{Command, Status};
+use routes::{Blocked, Routes};
+use slab::Slab;
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+use work::{Trouble, Work};
+
+/// The most requests that wait for a path. More are handed back.
+const MAX_WAITING: usize = 1024;
+/// How often a command is retried when the controller fails it and allows a retry.
+const MAX_FAILURES: u8 = 5;
+const RETRY_DELAY: Duration = Duration::from_millis(20);
+
+/// One thread's way to the namespaces of a session, from [`Handle::io_queue`](crate::Handle::io_queue).
+///
+/// It has its own NVMe queues on each path. Each request ends exactly once, whatever happens to
+/// the paths meanwhile. What is submitted leaves with the next [`poll`](Self::poll), so that a
+/// batch costs one system call.
+pub struct IoQueue {
+    routes: Routes,
+    book: Book,
+    /// Whether this round of polls has received already.
+    has_received: bool,
+}
+
+/// The requests, apart from the queues that carry them.
+struct Book {
+    works: Slab<Work>,
+    /// The works that have no command outstanding.
+    waiting: VecDeque<usize>,
+    completed: VecDeque<Completion>,
+    completed_commands: VecDeque<CommandCompletion>,
+    /// Since when requests have found no path, and when one last did not.
+    outage: Option<(Instant, Instant)>,
+    timeout: Duration,
+    fail_after: Duration,
+    waker: Waker,
+}
+
+impl IoQueue {
+    pub(crate) fn new(subscription: Subscription, waker: &Waker) -> Self {
+        let routes = Routes::new(subscription, waker);
+        let book = Book {
+            works: Slab::new(),
+            waiting: VecDeque::new(),
+            completed: VecDeque::new(),
+            completed_commands: VecDeque::new(),
+            outage: None,
+            timeout: routes.options().timeout,
+            fail_after: routes.options().fail_after,
+            waker: waker.clone(),
+        };
+        Self { routes, book, has_received: false }
+    }
+
+    /// Starts `request` on `namespace`. An operation that the controller lacks ends with
+    /// [`Error::Unsupported`]; a [`device`](crate::Session::device) emulates those.
+    pub fn submit(&mut self, namespace: &Namespace, request: Request) -> Submitted {
+        let block_size = namespace.info.block_size;
+        let result = match request.op {
+            _ if !request.extent.fits(block_size.blocks(u64::MAX)) => Err(Error::OutOfRange),
+            op if op.has_data()
+                && block_size.bytes(request.extent.count) != request.buffer.len() as u64 =>
+            {
+                Err(Error::WrongLength)
+            }
+            op if op != Op::Flush && request.extent.count.0 == 0 => Ok(()),
+            _ => {
+                let refused = self.start(Work::new(*namespace, request, None));
+                return refused.map_or(Submitted::Pending, Submitted::Busy);
+            }
+        };
+        Submitted::Done(request.complete(result))
+    }
+
+    /// Starts a raw command on `namespace`, or hands its buffer back if there is no room. The
+    /// IDs and the data pointer are filled in. It is never split or retried.
+    pub fn submit_command(
+        &mut self,
+        namespace: &Namespace,
+        mut command: Command,
+        buffer: Buffer,
+        tag: usize,
+    ) -> Result<(), Buffer> {
+        command.namespace.set(namespace.id);
+        let mut request = Request::new(Op::Read, Extent::default(), buffer);
+        request.tag = tag;
+        let refused = self.start(Work::new(*namespace, request, Some(command.into())));
+        refused.map_or(Ok(()), |request| Err(request.buffer))
+    }
+
+    /// The next request that has ended. After a wake, call this until it returns `None`.
+    pub fn poll(&mut self) -> Option<Completion> {
+        if !std::mem::replace(&mut self.has_received, true) {
+            self.routes.receive(|flight, completion| self.book.end(flight, completion));
+            for _ in 0..self.book.waiting.len() {
+                let key = self.book.waiting.pop_front()?;
+                if let Err(blocked) = self.book.send(key, &mut self.routes) {
+                    self.book.wait(key, blocked);
+                }
+            }
+        }
+        let completion = self.book.completed.pop_front();
+        if completion.is_none() {
+            // This comes last, to take along what was submitted in answer to the completions.
+            self.routes.flush();
+            self.has_received = false;
+        }
+        completion
+    }
+
+    /// The next raw command that has ended. Call this after [`poll`](Self::poll) has returned `None`.
+    pub fn poll_command(&mut self) -> Option<CommandCompletion> {
+        self.book.completed_commands.pop_front()
+    }
+
+    /// Returns the request if there is no room for it.
+    #[inline]
+    fn start(&mut self, work: Work) -> Option<Request> {
+        let key = self.book.works.insert(work);
+        match self.book.send(key, &mut self.routes) {
+            Ok(()) => {}
+            Err(Blocked::Full) => return Some(self.book.works.remove(key).request),
+            Err(_) if self.book.waiting.len() >= MAX_WAITING => {
+                return Some(self.book.works.remove(key).request);
+            }
+            Err(_) => self.book.waiting.push_back(key),
+        }
+        self.book.waker.wake();
+        None
+    }
+}
+
+impl Book {
+    /// Sends the next command of a work, or ends it if it cannot have one.
+    #[inline]
+    fn send(&mut self, key: usize, routes: &mut Routes) -> Result<(), Blocked> {
+        let (work, now) = (&mut self.works[key], self.waker.now());
+        if let Some(trouble) = work.trouble.filter(|trouble| trouble.not_before > now) {
+            self.waker.wake_at(trouble.not_before);
+            return Err(Blocked::Full);
+        }
+        let (queue, controller) = routes.choose(&work.namespace)?;
+        self.outage = None;
+        if let Some(command) = &work.raw
+            && let Err(error) =
+                CommandCompletion::check(command, &work.request.buffer, controller.max_transfer)
+        {
+            let Request { tag, buffer, .. } = self.works.remove(key).request;
+            self.completed_commands.push_back(CommandCompletion {
+                tag,
+                buffer,
+                result: Err(error),
+            });
+            return Ok(());
+        }
+        match work.next_flight(controller, key, &self.waker) {
+            Ok(flight) => queue.submit(Flight { deadline: Some(now + self.timeout), ..flight }),
+            Err(error) => self.finish(key, Err(error)),
+        }
+        Ok(())
+    }
+
+    /// Keeps a work that could not be sent, unless there is no hope for it.
+    fn wait(&mut self, key: usize, blocked: Blocked) {
+        match blocked {
+            Blocked::Full => {}
+            Blocked::Closed => return self.finish(key, Err(Error::Unreachable)),
+            Blocked::Replaced => return self.finish(key, Err(Error::Replaced)),
+            Blocked::NoPath => {
+                // In a long outage new requests fail at once. After a lull they wait again,
+                // because a session that was not polled has had no chance to reconnect.
+                let now = self.waker.now();
+                let recent = self.outage.filter(|(_, last)| now - *last < 2 * self.fail_after);
+                let (since, _) = *self.outage.insert((recent.map_or(now, |(since, _)| since), now));
+                let trouble = self.works[key].trouble.get_or_insert(Trouble {
+                    since,
+                    not_before: now,
+                    failures: 0,
+                });
+                let deadline = trouble.since + self.fail_after;
+                if now >= deadline {
+                    return self.finish(key, Err(Error::Unreachable));
+                }
+                self.waker.wake_at(deadline);
+            }
+        }
+        self.waiting.push_back(key);
+    }
+
+    /// Takes a command that has ended, or has been lost.
+    #[inline]
+    fn end(&mut self, flight: Flight, completion: Option<ripstop_spec::Completion>) {
+        let (key, now) = (flight.owner, self.waker.now());
+        let work = &mut self.works[key];
+        work.reclaim(flight);
+        if work.raw.is_some() {
+            let Request { tag, buffer, .. } = self.works.remove(key).request;
+            return self
+                .completed_commands
+                .push_back(CommandCompletion::new(tag, buffer, completion));
+        }
+        let status = completion.map_or(Status::INTERNAL_PATH_ERROR, |answer| answer.status());
+        if status == Status::SUCCESS {
+            return if work.advance() {
+                self.finish(key, Ok(()))
+            } else {
+                self.waiting.push_back(key)
+            };
+        }
+        let error = work.error(status);
+        let trouble =
+            work.trouble.get_or_insert(Trouble { since: now, not_before: now, failures: 0 });
+        trouble.failures += u8::from(!status.is_path_related());
+        trouble.not_before = if completion.is_some() { now + RETRY_DELAY } else { now };
+        // Do Not Retry on a path error speaks for that path alone. A flush that has failed may
+        // succeed the next time only because the target has forgotten what it lost.
+        let is_final = (completion.is_some_and(|answer| answer.do_not_retry())
+            && !status.is_path_related())
+            || matches!(
+                error,
+                Error::Miscompare
+                    | Error::OutOfRange
+                    | Error::ReadOnly
+                    | Error::Unsupported
+                    | Error::SyncFailed
+            );
+        if is_final || trouble.failures > MAX_FAILURES || now >= trouble.since + self.fail_after {
+            self.finish(key, Err(error));
+        } else {
+            self.waiting.push_back(key);
+        }
+    }
+
+    #[inline]
+    fn finish(&mut self, key: usize, result: Result<(), Error>) {
+        let Work { request, raw, .. } = self.works.remove(key);
+        if raw.is_some() {
+            let result = Err(CommandError::Lost);
+            self.completed_commands.push_back(CommandCompletion {
+                tag: request.tag,
+                buffer: request.buffer,
+                result,
+            });
+        } else {
+            self.completed.push_back(request.complete(result));
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! One thread's queues on each path, and the choice among them.
+
+use crate::controller::{Controller, QueueId};
+use crate::flight::Flight;
+use crate::queue::{Plan, Queue, Wreck};
+use crate::view::{PathView, Report, Subscription};
+use crate::{Cause, Namespace, Options, Policy};
+use ripstop_reactor::Waker;
+use ripstop_spec::Completion;
+use ripstop_spec::log::AnaState;
+use std::sync::Arc;
+
+/// Why a command cannot leave now.
+pub(super) enum Blocked {
+    /// The best paths have no room.
+    Full,
+    /// No path reaches the namespace at present.
+    NoPath,
+    /// Every path shows another disk under its ID.
+    Replaced,
+    /// The session has ended.
+    Closed,
+}
+
+/// This thread's queues on one controller. There are none once one of them has failed.
+struct Route {
+    view: Arc<PathView>,
+    queues: Vec<(Queue, QueueId)>,
+    last_used: usize,
+}
+
+impl Route {
+    /// How well it reaches `namespace`, if it does. Less is better.
+    #[inline]
+    fn rank(&self, namespace: &Namespace) -> Option<u8> {
+        let (seen, state) = self.view.find(namespace.id)?;
+        let is_connected = self.queues.iter().any(|(queue, _)| queue.controller_id().is_some());
+        let is_usable = matches!(*state, AnaState::OPTIMIZED | AnaState::NON_OPTIMIZED);
+        (is_connected && is_usable && seen.is_same_disk(namespace)).then_some(state.0)
+    }
+
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.queues.iter().any(|(queue, _)| queue.has_room())
+    }
+
+    fn outstanding(&self) -> usize {
+        self.queues.iter().map(|(queue, _)| queue.outstanding()).sum()
+    }
+}
+
+/// The indices below `count`, from `first` round to the one before it.
+#[inline]
+fn round(first: usize, count: usize) -> impl Iterator<Item = usize> + Clone {
+    (first.min(count)..count).chain(0..first.min(count))
+}
+
+pub(super) struct Routes {
+    /// For each path of the URI.
+    routes: Vec<Option<Route>>,
+    last_used: usize,
+    wrecks: Vec<Wreck>,
+    is_closed: bool,
+    subscription: Subscription,
+    waker: Waker,
+}
+
+impl Routes {
+    pub fn new(subscription: Subscription, waker: &Waker) -> Self {
+        let routes = subscription.handle.uri().paths.iter().map(|_| None).collect();
+        Self {
+            routes,
+            last_used: 0,
+            wrecks: Vec::new(),
+            is_closed: false,
+            subscription,
+            waker: waker.clone(),
+        }
+    }
+
+    #[inline]
+    pub fn options(&self) -> &Options {
+        &self.subscription.handle.uri().options
+    }
+
+    /// The queue for the next command to `namespace`, which has room.
+    #[inline]
+    pub fn choose(&mut self, namespace: &Namespace) -> Result<(&mut Queue, &Controller), Blocked> {
+        self.follow_session();
+        let policy = self.options().policy;
+        let first = self.last_used + usize::from(policy != Policy::Failover);
+        let candidates = round(first, self.routes.len()).filter_map(|index| {
+            let route = self.routes[index].as_ref()?;
+            Some((index, route, route.rank(namespace)?))
+        });
+        let best = candidates.min_by_key(|&(_, route, rank)| match policy {
+            Policy::Failover => (rank, 0),
+            Policy::RoundRobin => (rank, usize::from(!route.has_room())),
+            Policy::LeastQueueDepth => {
+                (rank, if route.has_room() { route.outstanding() } else { usize::MAX })
+            }
+        });
+        self.last_used = best.map(|(index, ..)| index).ok_or_else(|| self.why_not(namespace))?;
+
+        let route = self.routes[self.last_used].as_mut().ok_or(Blocked::NoPath)?;
+        let mut order = round(route.last_used + 1, route.queues.len());
+        route.last_used =
+            order.find(|&index| route.queues[index].0.has_room()).ok_or(Blocked::Full)?;
+        Ok((&mut route.queues[route.last_used].0, &route.view.controller))
+    }
+
+    /// Receives on every queue, and passes on each command that has ended. One that has no
+    /// completion was lost with its queue, and can no longer take effect.
+    pub fn receive(&mut self, mut ended: impl FnMut(Flight, Option<Completion>)) {
+        self.follow_session();
+        for index in 0..self.routes.len() {
+            let Some(route) = &mut self.routes[index] else { continue };
+            let mut result = Ok(());
+            for (queue, _) in &mut route.queues {
+                result = result.and_then(|()| queue.receive());
+                while let Some((flight, completion)) = queue.next_ended() {
+                    if completion.status().is_path_related() {
+                        self.subscription
+                            .handle
+                            .report(Report::Stale(route.view.controller.clone()));
+                    }
+                    ended(flight, Some(completion));
+                }
+            }
+            result.unwrap_or_else(|cause| self.fail(index, cause));
+        }
+        if !self.wrecks.is_empty() {
+            let mut freed = Vec::new();
+            self.wrecks.retain_mut(|wreck| wreck.poll(&mut freed));
+            freed.into_iter().for_each(|flight| ended(flight, None));
+        }
+    }
+
+    /// Sends what each queue has gathered.
+    pub fn flush(&mut self) {
+        for index in 0..self.routes.len() {
+            let mut queues = self.routes[index].iter_mut().flat_map(|route| &mut route.queues);
+            queues
+                .try_for_each(|(queue, _)| queue.flush())
+                .unwrap_or_else(|cause| self.fail(index, cause));
+        }
+    }
+
+    #[cold]
+    fn why_not(&self, namespace: &Namespace) -> Blocked {
+        let shows_another = |route: &Option<Route>| {
+            let seen = route.as_ref().and_then(|route| route.view.find(namespace.id));
+            seen.is_some_and(|(seen, _)| !seen.is_same_disk(namespace))
+        };
+        match self.is_closed {
+            true => Blocked::Closed,
+            false if self.routes.iter().all(shows_another) => Blocked::Replaced,
+            false => Blocked::NoPath,
+        }
+    }
+
+    /// The loss of one queue is the loss of its controller, on every thread.
+    #[cold]
+    fn fail(&mut self, index: usize, cause: Cause) {
+        if let Some(route) = &self.routes[index] {
+            self.subscription
+                .handle
+                .report(Report::Failed(route.view.controller.clone(), cause.clone()));
+        }
+        self.wreck(index);
+    }
+
+    fn wreck(&mut self, index: usize) {
+        if let Some(route) = &mut self.routes[index] {
+            let fence = route.view.controller.fence;
+            self.wrecks.extend(route.queues.drain(..).map(|(queue, _)| queue.wreck(fence)));
+        }
+    }
+
+    #[inline]
+    fn follow_session(&mut self) {
+        if self.subscription.has_changed() {
+            self.update();
+        }
+    }
+
+    #[cold]
+    fn update(&mut self) {
+        let views = self.subscription.paths();
+        self.is_closed = views.is_none();
+        for index in 0..self.routes.len() {
+            match (&mut self.routes[index], views.as_ref().and_then(|views| views[index].clone())) {
+                (Some(route), Some(view))
+                    if Arc::ptr_eq(&route.view.controller, &view.controller) =>
+                {
+                    route.view = view
+                }
+                (_, view) => {
+                    self.wreck(index);
+                    self.routes[index] =
+                        view.map(|view| Route { view, queues: Vec::new(), last_used: 0 });
+                    self.open(index).unwrap_or_else(|cause| self.fail(index, cause));
+                }
+            }
+        }
+        // What waits must be looked at again.
+        self.waker.wake();
+    }
+
+    fn open(&mut self, index: usize) -> Result<(), Cause> {
+        let Some(route) = &mut self.routes[index] else { return Ok(()) };
+        let (uri, controller) = (self.subscription.handle.uri(), &route.view.controller);
+        for id in std::iter::from_fn(|| controller.take_queue_id()).take(uri.options.queues.into())
+        {
+            let plan = Plan {
+                address: uri.paths[index],
+                subsystem: &uri.subsystem,
+                options: &uri.options,
+                controller_id: controller.id,
+                queue_id: id.0,
+                depth: controller.depth,
+                in_capsule: controller.in_capsule,
+            };
+            route.queues.push((Queue::open(&plan, &self.waker)?, id));
+        }
+        if route.queues.len() < uri.options.queues.into() {
+            let (address, count) = (uri.paths[index], route.queues.len());
+            tracing::warn!("{address} has {count} queues left, not {}", uri.options.queues);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! A request, and the commands that it becomes.
+
+use crate::Namespace;
+use crate::controller::Controller;
+use crate::flight::Flight;
+use ripstop_bdev::{Blocks, Error, Extent, Op, Request};
+use ripstop_reactor::{Buffer, Waker};
+use ripstop_spec::identify::optional_commands::{COMPARE, DATASET_MANAGEMENT, WRITE_ZEROES};
+use ripstop_spec::{Command, DatasetRange, IoFlags, IoOpcode, Status};
+use std::mem;
+use std::time::Instant;
+use zerocopy::IntoBytes;
+
+/// The most blocks that NLB can say.
+const MAX_BLOCKS: u64 = 1 << 16;
+
+/// A request that has not ended. If it is larger than the controller allows, its parts run one
+/// after another, each on whichever path is best then.
+pub(super) struct Work {
+    pub namespace: Namespace,
+    pub request: Request,
+    /// If it is a raw command, `request` has only its buffer and tag.
+    pub raw: Option<Box<Command>>,
+    /// The blocks whose parts have not succeeded yet.
+    rest: Extent,
+    /// The size of the part that is outstanding.
+    part: Blocks,
+    pub trouble: Option<Trouble>,
+}
+
+/// Since when the current part has been failing or without a path.
+#[derive(Clone, Copy)]
+pub(super) struct Trouble {
+    pub since: Instant,
+    pub not_before: Instant,
+    /// How often the controller has failed it.
+    pub failures: u8,
+}
+
+impl Work {
+    #[inline]
+    pub fn new(namespace: Namespace, request: Request, raw: Option<Box<Command>>) -> Self {
+        Self { namespace, rest: request.extent, request, raw, part: Blocks(0), trouble: None }
+    }
+
+    /// The command for the next part, which takes the buffer along.
+    #[inline]
+    pub fn next_flight(
+        &mut self,
+        controller: &Controller,
+        key: usize,
+        waker: &Waker,
+    ) -> Result<Flight, Error> {
+        let (op, block_size) = (self.request.op, self.namespace.info.block_size);
+        if let Some(command) = &self.raw {
+            return Ok(Flight::new(**command, mem::take(&mut self.request.buffer), key, None));
+        }
+        let in_blocks = |bytes: usize| block_size.blocks(bytes as u64).0.clamp(1, MAX_BLOCKS);
+        let (opcode, most) = match op {
+            Op::Read => (IoOpcode::READ, in_blocks(controller.max_transfer)),
+            Op::Write => (IoOpcode::WRITE, in_blocks(controller.max_transfer)),
+            Op::Compare if controller.supports(COMPARE) => {
+                (IoOpcode::COMPARE, in_blocks(controller.max_transfer))
+            }
+            Op::WriteZeroes { .. } if controller.supports(WRITE_ZEROES) => {
+                (IoOpcode::WRITE_ZEROES, controller.max_write_zeroes.map_or(MAX_BLOCKS, in_blocks))
+            }
+            Op::Unmap if controller.supports(DATASET_MANAGEMENT) => (
+                IoOpcode::DATASET_MANAGEMENT,
+                controller.max_unmap_blocks.unwrap_or(u32::MAX).into(),
+            ),
+            Op::Flush => (IoOpcode::FLUSH, u64::MAX),
+            _ => return Err(Error::Unsupported),
+        };
+        let part = self.rest.split(Blocks(most)).0;
+        self.part = part.count;
+        let mut command = Command::new(opcode.0, self.namespace.id);
+        match op {
+            Op::Flush => return Ok(Flight::new(command, Buffer::default(), key, None)),
+            Op::Unmap => return Ok(deallocate(command, part, key, waker)),
+            _ => {}
+        }
+        let flags = IoFlags::new()
+            .with_force_unit_access(self.request.fua)
+            .with_deallocate(op == Op::WriteZeroes { unmap: true });
+        command.dword12.set(flags.into());
+        command.set_blocks(part.start.0, (part.count.0 - 1).try_into().unwrap_or(u16::MAX));
+        if !op.has_data() {
+            return Ok(Flight::new(command, Buffer::default(), key, None));
+        }
+        let mut flight = Flight::new(command, mem::take(&mut self.request.buffer), key, None);
+        let in_bytes = |count| usize::try_from(block_size.bytes(count)).unwrap_or(usize::MAX);
+        let start = flight.buffer.len() - in_bytes(self.rest.count);
+        flight.data = start..start + in_bytes(part.count);
+        Ok(flight)
+    }
+
+    /// Takes the buffer back from a part that has ended or was lost.
+    #[inline]
+    pub fn reclaim(&mut self, flight: Flight) {
+        if self.request.op.has_data() {
+            self.request.buffer = flight.buffer;
+        }
+    }
+
+    /// Counts the part as done, and says whether it was the last.
+    #[inline]
+    pub fn advance(&mut self) -> bool {
+        (self.rest, self.trouble) = (self.rest.split(self.part).1, None);
+        self.rest.count.0 == 0
+    }
+
+    /// What a status that will not be retried means for the request.
+    pub fn error(&self, status: Status) -> Error {
+        match status {
+            Status::INVALID_NAMESPACE
+            | Status::NAMESPACE_NOT_READY
+            | Status::ABORT_REQUESTED
+            | Status::QUEUE_DELETED
+            | Status::TRANSIENT_TRANSPORT_ERROR => Error::Unreachable,
+            _ if status.is_path_related() => Error::Unreachable,
+            _ if self.request.op == Op::Flush => Error::SyncFailed,
+            Status::LBA_OUT_OF_RANGE => Error::OutOfRange,
+            Status::CAPACITY_EXCEEDED => Error::NoSpace,
+            Status::WRITE_PROTECTED => Error::ReadOnly,
+            Status::COMPARE_FAILURE => Error::Miscompare,
+            Status::INVALID_OPCODE => Error::Unsupported,
+            _ => Error::Media,
+        }
+    }
+}
+
+fn deallocate(mut command: Command, part: Extent, key: usize, waker: &Waker) -> Flight {
+    let block_count = part.count.0.try_into().unwrap_or(u32::MAX).into();
+    let range = DatasetRange { attributes: 0.into(), block_count, start_lba: part.start.0.into() };
+    let mut buffer = waker.buffer(size_of::<DatasetRange>());
+    buffer.copy_from_slice(range.as_bytes());
+    command.dword11.set(Command::DEALLOCATE);
+    Flight::new(command, buffer, key, None)
+}

@@ -1,0 +1,49 @@
+//! An NVMe initiator in user space, and the block device on top of it.
+//!
+//! The library is passive: it starts no thread, submits without blocking, and completes I/O when
+//! it is polled. A [`Session`] holds the controllers of one subsystem, one for each path, and
+//! keeps them connected. Each thread that does I/O has an [`IoQueue`], which splits requests,
+//! chooses paths and retries. `examples/passive.rs` shows both.
+//!
+//! [`Disk`] hides all that behind `Read`, `Write` and `Seek`:
+//!
+//! ```no_run
+//! use std::io::{Seek, SeekFrom, Write};
+//!
+//! let mut disk = ripstop_host::Disk::open("nvme+tcp://127.0.0.1/nqn.2014-08.org.example:a")?;
+//! disk.seek(SeekFrom::Start(1 << 20))?;
+//! disk.write_all(b"hello")?;
+//! disk.flush()?;
+//! # Ok::<(), std::io::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod admin;
+mod controller;
+mod device;
+mod discovery;
+mod disk;
+mod error;
+mod flight;
+mod io;
+mod namespace;
+mod options;
+mod path;
+mod queue;
+mod session;
+mod tcp;
+mod transport;
+mod uri;
+mod view;
+
+pub use discovery::{Discovery, discover};
+pub use disk::Disk;
+pub use error::{Cause, CommandError, Error};
+pub use flight::CommandCompletion;
+pub use io::IoQueue;
+pub use namespace::Namespace;
+pub use options::{Options, Policy};
+pub use session::{Event, PathStatus, Session};
+pub use uri::{InvalidUri, Uri};
+pub use view::Handle;

@@ -1,0 +1,173 @@
+//! Finding a controller's namespaces, and how well it reaches each.
+
+use crate::Cause;
+use crate::admin::Admin;
+use crate::controller::{Controller, optional};
+use ripstop_bdev::{BlockSize, Blocks, Info, Uuid, WriteCache, identity};
+use ripstop_spec::ALL_NAMESPACES;
+use ripstop_spec::features::notices;
+use ripstop_spec::identify::{self, Cns, DescriptorType};
+use ripstop_spec::log::{AnaGroup, AnaHeader, AnaState, LogId, MAX_CHANGED_NAMESPACES};
+use std::collections::BTreeMap;
+use zerocopy::FromBytes;
+use zerocopy::little_endian::U32;
+
+/// The most namespaces that are looked at.
+const MAX_NAMESPACES: usize = 16384;
+/// The bit of CMIC that says that the controller reports ANA.
+const REPORTS_ANA: u8 = 1 << 3;
+
+/// A namespace that can be used: one of the NVM command set, with no metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Namespace {
+    /// Its NSID.
+    pub id: u32,
+    /// Its identity and shape. The identity is its UUID, its NGUID or its EUI-64, in that order,
+    /// and if it has none is derived from the subsystem's NQN and serial.
+    pub info: Info,
+}
+
+impl Namespace {
+    /// Whether a request that was made for one means the same to the other.
+    #[inline]
+    pub(crate) fn is_same_disk(&self, other: &Self) -> bool {
+        self.id == other.id
+            && self.info.id == other.info.id
+            && self.info.block_size == other.info.block_size
+    }
+}
+
+/// Lists the namespaces in the order of their IDs. Reading the logs lets further events come.
+pub(crate) async fn scan(
+    admin: &Admin,
+    controller: &Controller,
+) -> Result<Vec<(Namespace, AnaState)>, Cause> {
+    if controller.is_discovery() {
+        return Ok(Vec::new());
+    }
+    if controller.identity.notices.get() & notices::NAMESPACE != 0 {
+        optional(admin.log(LogId::CHANGED_NAMESPACES, 0, 0, MAX_CHANGED_NAMESPACES * 4).await)?;
+    }
+    let groups = ana_groups(admin, controller).await?;
+    let mut found = Vec::new();
+    for id in active_ids(admin).await? {
+        // It may have gone since it was listed.
+        let Some(data) = optional(admin.identify::<identify::Namespace>(Cns::NAMESPACE, id).await)?
+        else {
+            continue;
+        };
+        let descriptors = optional(admin.identify(Cns::NAMESPACE_DESCRIPTORS, id).await)?;
+        match describe(controller, id, &data, &descriptors.unwrap_or([0; identify::SIZE])) {
+            Err(why) => tracing::warn!("ignoring namespace {id}, which {why}"),
+            Ok(_) if data.size == 0 => {}
+            Ok(namespace) => {
+                let state = groups
+                    .as_ref()
+                    .map_or(Some(&AnaState::OPTIMIZED), |all| all.get(&data.ana_group.get()));
+                found.push((namespace, state.copied().unwrap_or(AnaState::INACCESSIBLE)));
+            }
+        }
+    }
+    Ok(found)
+}
+
+async fn active_ids(admin: &Admin) -> Result<Vec<u32>, Cause> {
+    let mut ids = vec![0];
+    while ids.len() <= MAX_NAMESPACES {
+        let last = |ids: &[u32]| ids.last().copied().unwrap_or(0);
+        let page: [U32; 1024] = admin.identify(Cns::ACTIVE_NAMESPACES, last(&ids)).await?;
+        for id in page.map(U32::get) {
+            // A zero ends the list, and so does anything else that does not ascend.
+            if id <= last(&ids) || id >= ALL_NAMESPACES - 1 {
+                return Ok(ids.split_off(1));
+            }
+            ids.push(id);
+        }
+    }
+    Ok(ids.split_off(1))
+}
+
+/// The state of each ANA group, if the controller reports them.
+async fn ana_groups(
+    admin: &Admin,
+    controller: &Controller,
+) -> Result<Option<BTreeMap<u32, AnaState>>, Cause> {
+    if controller.identity.multipath & REPORTS_ANA == 0 {
+        return Ok(None);
+    }
+    let most = (controller.identity.max_ana_groups.get() as usize).min(MAX_NAMESPACES);
+    let length =
+        (size_of::<AnaHeader>() + most * size_of::<AnaGroup>()).min(controller.max_transfer);
+    let page = admin.log(LogId::ANA, AnaHeader::GROUPS_ONLY, 0, length).await?;
+    let (header, mut rest) = AnaHeader::read_from_prefix(&page).unwrap_or_default();
+    let groups = std::iter::from_fn(|| {
+        let (group, after) = AnaGroup::read_from_prefix(rest).ok()?;
+        rest = after
+            .get((group.namespace_count.get() as usize).saturating_mul(4)..)
+            .unwrap_or_default();
+        Some((group.id.get(), AnaState(group.state & 0xf)))
+    });
+    Ok(Some(groups.take(header.group_count.get().into()).collect()))
+}
+
+fn describe(
+    controller: &Controller,
+    id: u32,
+    data: &identify::Namespace,
+    descriptors: &[u8],
+) -> Result<Namespace, &'static str> {
+    let format = data.formats[usize::from(data.formatted & 0xf | data.formatted >> 1 & 0x30)];
+    let block_size = match 1u64.checked_shl(format.block_shift.into()).and_then(BlockSize::new) {
+        Some(block_size) if block_size.get() <= controller.max_transfer => block_size,
+        _ if data.size == 0 => BlockSize::DEFAULT,
+        _ => return Err("has an unusable block size"),
+    };
+    if format.metadata_size != 0 {
+        return Err("has metadata in its blocks");
+    }
+    if Blocks(data.size.get()) > block_size.blocks(i64::MAX.cast_unsigned()) {
+        return Err("has an impossible size");
+    }
+    if descriptor(descriptors, DescriptorType::COMMAND_SET).is_some() {
+        return Err("is not of the NVM command set");
+    }
+    let names = [
+        descriptor(descriptors, DescriptorType::UUID),
+        descriptor(descriptors, DescriptorType::NGUID).or(not_zero(&data.nguid)),
+        descriptor(descriptors, DescriptorType::EUI64).or(not_zero(&data.eui64)),
+    ];
+    let uuid = match names.into_iter().flatten().next() {
+        Some(name) => {
+            Uuid::from_bytes(std::array::from_fn(|at| name.get(at).copied().unwrap_or(0)))
+        }
+        None => {
+            let (nqn, serial) = (&controller.identity.subsystem_nqn, &controller.identity.serial);
+            identity::derive(
+                "unnamed namespace",
+                &[nqn.trimmed(), serial.trimmed(), &id.to_le_bytes()],
+            )
+        }
+    };
+    let mut info = Info::new(uuid, block_size, Blocks(data.size.get()));
+    info.read_only = data.attributes & 1 != 0;
+    // Even if there is no cache now, there may be one after a reconnect.
+    info.write_cache = WriteCache::VolatileWithFua;
+    Ok(Namespace { id, info })
+}
+
+/// The value of the descriptor of that `kind`, unless it is missing or zero.
+fn descriptor(mut list: &[u8], kind: DescriptorType) -> Option<&[u8]> {
+    while let [found, length @ 1..=255, _, _, rest @ ..] = list {
+        let value;
+        (value, list) = rest.split_at_checked((*length).into())?;
+        if *found == kind.0 {
+            return not_zero(value);
+        }
+    }
+    None
+}
+
+fn not_zero(bytes: &[u8]) -> Option<&[u8]> {
+    bytes.iter().any(|&byte| byte != 0).then_some(bytes)
+}

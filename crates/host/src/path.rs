@@ -1,0 +1,135 @@
+//! One way to a subsystem: its controller while there is one, and reconnecting when there is not.
+
+use crate::admin::{Admin, Task};
+use crate::controller::Controller;
+use crate::queue::Wreck;
+use crate::view::PathView;
+use crate::{Cause, CommandCompletion, Uri, namespace};
+use ripstop_reactor::Waker;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+const MIN_BACKOFF: Duration = Duration::from_millis(20);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
+/// The least time between scans, however many events or reports come.
+const SCAN_INTERVAL: Duration = Duration::from_millis(20);
+
+pub(crate) struct Path {
+    pub address: SocketAddr,
+    /// `None` while it does not work.
+    pub view: Option<Arc<PathView>>,
+    /// Why it last failed, until it works again.
+    pub failure: Option<Cause>,
+    pub answers: Vec<CommandCompletion>,
+    admin: Option<Admin>,
+    /// Brings the controller up, or scans it again.
+    task: Option<Task<Result<PathView, Cause>>>,
+    is_stale: bool,
+    /// When the latest attempt to connect began, or the next will.
+    attempt_at: Instant,
+    backoff: Duration,
+    wrecks: Vec<Wreck>,
+    waker: Waker,
+}
+
+impl Path {
+    pub fn new(address: SocketAddr, waker: &Waker) -> Self {
+        Self {
+            address,
+            view: None,
+            failure: None,
+            answers: Vec::new(),
+            admin: None,
+            task: None,
+            is_stale: false,
+            attempt_at: waker.now(),
+            backoff: Duration::ZERO,
+            wrecks: Vec::new(),
+            waker: waker.clone(),
+        }
+    }
+
+    /// The admin queue, if the path works.
+    pub fn admin(&self) -> Option<&Admin> {
+        self.view.as_ref().and(self.admin.as_ref())
+    }
+
+    pub fn has(&self, controller: &Arc<Controller>) -> bool {
+        self.view.as_ref().is_some_and(|view| Arc::ptr_eq(&view.controller, controller))
+    }
+
+    pub fn rescan(&mut self) {
+        self.is_stale = true;
+    }
+
+    pub fn poll(&mut self, uri: &Uri) {
+        if let Err(cause) = self.advance(uri) {
+            self.fail(cause);
+        }
+        self.wrecks.retain_mut(|wreck| wreck.poll(&mut Vec::new()));
+    }
+
+    /// Drops the controller, which stops its Keep Alives, and plans the next attempt.
+    pub fn fail(&mut self, cause: Cause) {
+        if let Some(admin) = self.admin.take() {
+            self.wrecks.extend(admin.wreck());
+            self.answers.extend(admin.take_user_answers());
+        }
+        // A controller that fails as soon as it is used must not be reconnected in a tight loop.
+        let now = self.waker.now();
+        let was_steady = self.view.is_some() && now - self.attempt_at > MAX_BACKOFF;
+        self.backoff = if was_steady {
+            Duration::ZERO
+        } else {
+            (self.backoff * 2).clamp(MIN_BACKOFF, MAX_BACKOFF)
+        };
+        self.attempt_at = now + self.backoff;
+        self.waker.wake_at(self.attempt_at);
+        (self.view, self.task, self.failure) = (None, None, Some(cause));
+    }
+
+    fn advance(&mut self, uri: &Uri) -> Result<(), Cause> {
+        let admin = match &self.admin {
+            Some(admin) => admin.clone(),
+            None if self.waker.now() >= self.attempt_at => self.connect(uri)?,
+            None => {
+                self.waker.wake_at(self.attempt_at);
+                return Ok(());
+            }
+        };
+        admin.poll()?;
+        self.answers.extend(admin.take_user_answers());
+        if admin.take_news() {
+            self.is_stale = true;
+            admin.request_event();
+        }
+        if let (Some(view), None, true) = (&self.view, &self.task, self.is_stale) {
+            self.is_stale = false;
+            let controller = view.controller.clone();
+            self.task = Some(Task::new(async move {
+                admin.sleep(SCAN_INTERVAL).await?;
+                look_at(&admin, controller).await
+            }));
+        }
+        if let Some(view) = self.task.as_mut().and_then(Task::poll) {
+            (self.view, self.task, self.failure) = (Some(Arc::new(view?)), None, None);
+            self.waker.wake();
+        }
+        Ok(())
+    }
+
+    fn connect(&mut self, uri: &Uri) -> Result<Admin, Cause> {
+        let admin = Admin::open(self.address, &uri.subsystem, &uri.options, &self.waker)?;
+        let (queue, options) = (admin.clone(), uri.options.clone());
+        self.task = Some(Task::new(async move {
+            look_at(&queue, Arc::new(Controller::bring_up(&queue, &options).await?)).await
+        }));
+        (self.attempt_at, self.is_stale) = (self.waker.now(), false);
+        Ok(self.admin.insert(admin).clone())
+    }
+}
+
+async fn look_at(admin: &Admin, controller: Arc<Controller>) -> Result<PathView, Cause> {
+    Ok(PathView { namespaces: namespace::scan(admin, &controller).await?, controller })
+}

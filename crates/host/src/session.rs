@@ -1,0 +1,282 @@
+//! A subsystem as the host sees it, through all its paths.
+
+use crate::path::Path;
+use crate::view::{Handle, PathView, Report};
+use crate::{Cause, CommandCompletion, CommandError, Error, Namespace, Uri, device};
+use ripstop_bdev::Device;
+use ripstop_reactor::{Buffer, Reactor, Receiver, Waker, mailbox};
+use ripstop_spec::log::AnaState;
+use ripstop_spec::{Command, identify};
+use std::collections::{BTreeMap, VecDeque};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+/// What a [`Session`] reports.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// Each path has been tried once. If none works, this is why the first does not. Either way
+    /// the session goes on trying those that do not.
+    Started(Result<(), Error>),
+    /// A path has begun to work.
+    PathUp(SocketAddr),
+    /// A path that worked has failed.
+    PathDown(Error),
+    /// A namespace has been found.
+    NamespaceAdded(Namespace),
+    /// A namespace has another size, or has become writable or read-only.
+    NamespaceChanged(Namespace),
+    /// A namespace has gone, or another disk has taken its place.
+    NamespaceRemoved(Namespace),
+    /// A command of [`Session::submit_admin`] has ended.
+    Admin(CommandCompletion),
+}
+
+/// How one path is.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PathStatus {
+    /// The target's address.
+    pub address: SocketAddr,
+    /// Its Identify Controller data, if it works.
+    pub controller: Option<Box<identify::Controller>>,
+    /// How well it reaches each namespace, by ID.
+    pub namespaces: BTreeMap<u32, AnaState>,
+    /// Why it last failed, if it does not work.
+    pub failure: Option<Cause>,
+}
+
+/// The controllers of one subsystem, one for each path.
+///
+/// It connects, keeps alive, follows events and reconnects, and does so only when it is polled.
+/// If it is neglected the target drops it, and it reconnects at the next poll. When it is dropped,
+/// the I/O of its queues fails.
+pub struct Session {
+    paths: Vec<Path>,
+    /// What the I/O queues were last told of each path.
+    published: Vec<Option<Arc<PathView>>>,
+    namespaces: Vec<Namespace>,
+    devices: Vec<(Namespace, Device)>,
+    handle: Handle,
+    reports: Receiver<Report>,
+    events: VecDeque<Event>,
+    has_started: bool,
+    waker: Waker,
+}
+
+impl Session {
+    /// Starts to connect. The reactor of `waker` wakes it when the session should be polled.
+    ///
+    /// # Panics
+    ///
+    /// If the URI has no path.
+    pub fn new(uri: &Uri, waker: &Waker) -> Self {
+        assert!(!uri.paths.is_empty(), "a session needs a path");
+        let (sender, reports) = mailbox(waker);
+        waker.fresh_now();
+        waker.wake();
+        Self {
+            paths: uri.paths.iter().map(|&address| Path::new(address, waker)).collect(),
+            published: vec![None; uri.paths.len()],
+            namespaces: Vec::new(),
+            devices: Vec::new(),
+            handle: Handle::new(Uri { options: uri.options.bounded(), ..uri.clone() }, sender),
+            reports,
+            events: VecDeque::new(),
+            has_started: false,
+            waker: waker.clone(),
+        }
+    }
+
+    /// Starts a session on the token 0 of `reactor`, and turns that until it has
+    /// [started](Event::Started). It is for a reactor that has nothing else on it yet.
+    pub fn connect(uri: &Uri, reactor: &mut Reactor) -> io::Result<Self> {
+        let (mut session, mut woken) = (Self::new(uri, &reactor.waker(0)), Vec::new());
+        loop {
+            reactor.turn(None, &mut woken)?;
+            while let Some(event) = session.poll() {
+                if let Event::Started(result) = event {
+                    session.waker.wake();
+                    return Ok(result.map(|()| session)?);
+                }
+            }
+        }
+    }
+
+    /// Does what can be done now. After a wake, call this until it returns `None`.
+    pub fn poll(&mut self) -> Option<Event> {
+        if self.events.is_empty() {
+            self.advance();
+        }
+        self.events.pop_front()
+    }
+
+    /// What threads make their I/O queues with.
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    /// The namespaces in the order of their IDs, as last seen while a path worked.
+    pub fn namespaces(&self) -> &[Namespace] {
+        &self.namespaces
+    }
+
+    /// The namespace that the URI names, or the first if it names none.
+    pub fn namespace(&self) -> Result<Namespace, Error> {
+        let wanted = self.handle.uri().namespace;
+        let found =
+            self.namespaces.iter().find(|namespace| wanted.is_none_or(|id| id == namespace.id));
+        found.copied().ok_or_else(|| Cause::NoNamespace(wanted).at(self.paths[0].address))
+    }
+
+    /// How each path is, in the order of the URI.
+    pub fn paths(&self) -> Vec<PathStatus> {
+        let status = |path: &Path| PathStatus {
+            address: path.address,
+            controller: path.view.as_ref().map(|view| Box::new(view.controller.identity)),
+            namespaces: path
+                .view
+                .iter()
+                .flat_map(|view| &view.namespaces)
+                .map(|(namespace, state)| (namespace.id, *state))
+                .collect(),
+            failure: path.failure.clone(),
+        };
+        self.paths.iter().map(status).collect()
+    }
+
+    /// A namespace as a block device, which follows its size. Any thread may use it, for as long
+    /// as this session is polled.
+    pub fn device(&mut self, namespace: &Namespace) -> Device {
+        if let Some((_, device)) =
+            self.devices.iter().find(|(known, _)| known.is_same_disk(namespace))
+        {
+            return device.clone();
+        }
+        let device = device::new(self.handle.clone(), *namespace);
+        self.devices.push((*namespace, device.clone()));
+        device
+    }
+
+    /// Sends a raw admin command on the first path that works. It ends with an [`Event::Admin`],
+    /// and is never retried. The ID and the data pointer are filled in.
+    pub fn submit_admin(&mut self, command: Command, buffer: Buffer, tag: usize) {
+        let chosen = self.paths.iter().find_map(|path| path.admin().zip(path.view.as_ref()));
+        let checked = chosen.ok_or(CommandError::Lost).and_then(|(admin, view)| {
+            CommandCompletion::check(&command, &buffer, view.controller.max_transfer)
+                .map(|()| admin)
+        });
+        match checked {
+            Ok(admin) => admin.submit_for_user(command, buffer, tag),
+            Err(error) => {
+                self.events.push_back(Event::Admin(CommandCompletion {
+                    tag,
+                    buffer,
+                    result: Err(error),
+                }));
+                self.waker.wake();
+            }
+        }
+    }
+
+    fn advance(&mut self) {
+        // Reports come first: an I/O queue counts on no Keep Alive leaving after its failure.
+        while let Some(report) = self.reports.receive() {
+            let (Report::Failed(controller, _) | Report::Stale(controller)) = &report;
+            match (self.paths.iter_mut().find(|path| path.has(controller)), report) {
+                (Some(path), Report::Failed(_, cause)) => path.fail(cause),
+                (Some(path), Report::Stale(_)) => path.rescan(),
+                (None, _) => {}
+            }
+        }
+        // A path that is about to reconnect would forget that it failed.
+        self.publish_changes();
+        for path in &mut self.paths {
+            path.poll(self.handle.uri());
+            self.events.extend(path.answers.drain(..).map(Event::Admin));
+        }
+        self.publish_changes();
+
+        if !self.has_started
+            && self.paths.iter().all(|path| path.view.is_some() || path.failure.is_some())
+        {
+            self.has_started = true;
+            let mut failures =
+                self.paths.iter().filter_map(|path| Some(path.failure.clone()?.at(path.address)));
+            let result =
+                match self.paths.iter().any(|path| path.view.is_some()) {
+                    true => Ok(failures
+                        .for_each(|error| tracing::warn!("a path does not work yet: {error}"))),
+                    false => failures.next().map_or(Ok(()), Err),
+                };
+            self.events.push_back(Event::Started(result));
+        }
+    }
+
+    fn publish_changes(&mut self) {
+        let mut has_changed = false;
+        for (path, published) in self.paths.iter().zip(&mut self.published) {
+            if path.view.as_ref().map(Arc::as_ptr) == published.as_ref().map(Arc::as_ptr) {
+                continue;
+            }
+            has_changed = true;
+            match (std::mem::replace(published, path.view.clone()), &path.failure) {
+                (_, Some(cause)) => {
+                    tracing::warn!("lost the path to {}: {cause}; reconnecting", path.address);
+                    self.events.push_back(Event::PathDown(cause.clone().at(path.address)));
+                }
+                (None, None) => {
+                    if self.has_started {
+                        tracing::info!("the path to {} works", path.address);
+                    }
+                    self.events.push_back(Event::PathUp(path.address));
+                }
+                (Some(_), None) => {}
+            }
+        }
+        if has_changed {
+            self.handle.publish(Some(self.published.clone()));
+            self.update_namespaces();
+        }
+    }
+
+    /// A namespace counts as gone only when every path works and none has it.
+    fn update_namespaces(&mut self) {
+        let views = || self.published.iter().flatten();
+        let mut current = BTreeMap::new();
+        for old in &self.namespaces {
+            let mut seen = views().filter_map(|view| view.find(old.id)).map(|(seen, _)| seen);
+            let is_unknown =
+                seen.clone().next().is_none() && self.published.iter().any(Option::is_none);
+            match seen.find(|seen| seen.is_same_disk(old)).or(is_unknown.then_some(old)) {
+                None => self.events.push_back(Event::NamespaceRemoved(*old)),
+                Some(new) => {
+                    self.events.extend((new != old).then_some(Event::NamespaceChanged(*new)));
+                    current.insert(new.id, *new);
+                }
+            }
+        }
+        for (new, _) in views().flat_map(|view| &view.namespaces) {
+            current.entry(new.id).or_insert_with(|| {
+                self.events.push_back(Event::NamespaceAdded(*new));
+                *new
+            });
+        }
+        for (known, device) in &self.devices {
+            let same = current.get(&known.id).filter(|namespace| namespace.is_same_disk(known));
+            if let Some(namespace) =
+                same.filter(|namespace| namespace.info.size != device.info().size)
+            {
+                device.resize(namespace.info.size);
+            }
+        }
+        self.namespaces = current.into_values().collect();
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.handle.publish(None);
+    }
+}

@@ -1,0 +1,226 @@
+//! The PDUs of the host's end. This is plain data, knows no socket, and trusts no target.
+
+use crate::Cause;
+use crate::flight::{Flight, Flights};
+use ripstop_reactor::Buffer;
+use ripstop_reactor::net::Outbox;
+use ripstop_spec::{Command, Completion, Direction, Sgl, SglType, Status};
+use ripstop_tcp::{
+    Decoder, Digests, Encoder, Event, Fatal, Field, Init, Pdu, Piece, Role, Transfer,
+};
+
+const MIN_DATA_PDU: u32 = 4096;
+/// More unsent header bytes than an honest target can cause.
+const MAX_UNSENT_HEADERS: usize = 16 << 20;
+
+/// The data PDU whose payload is arriving.
+#[derive(Clone, Copy, Default)]
+struct Incoming {
+    command_id: u16,
+    success: bool,
+}
+
+pub(super) struct Protocol {
+    pub outbox: Outbox,
+    encoder: Encoder,
+    decoder: Decoder,
+    digests: Digests,
+    /// MAXH2CDATA, once the target has told it.
+    max_data_pdu: Option<usize>,
+    incoming: Incoming,
+    /// The commands that have had data with a bad digest.
+    damaged: Vec<u16>,
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "one command moves at most 16 MiB")]
+fn wire_length(length: usize) -> u32 {
+    length as u32
+}
+
+impl Protocol {
+    pub fn new(digests: Digests) -> Self {
+        let (mut outbox, encoder) = (Outbox::default(), Encoder::new(Role::Host));
+        let request = Pdu::Init(Init { alignment_z: 0, digests, limit: 0 });
+        outbox.write(|out| encoder.header(out, &request, 0));
+        let (max_data_pdu, incoming, damaged) = Default::default();
+        Self {
+            outbox,
+            encoder,
+            decoder: Decoder::new(Role::Host),
+            digests,
+            max_data_pdu,
+            incoming,
+            damaged,
+        }
+    }
+
+    pub fn is_established(&self) -> bool {
+        self.max_data_pdu.is_some()
+    }
+
+    #[inline]
+    pub fn send(&mut self, flight: &mut Flight, in_capsule: usize) {
+        let length = flight.data.len();
+        let goes_along = flight.command.direction() == Direction::ToController
+            && (1..=in_capsule).contains(&length);
+        let kind = if goes_along { SglType::IN_CAPSULE } else { SglType::TRANSPORT };
+        flight.command.flags |= Command::USES_SGL;
+        flight.command.sgl = Sgl::new(kind, wire_length(length));
+        if goes_along {
+            flight.moved = length;
+            self.send_with(&Pdu::Command(flight.command), flight.buffer.slice(flight.data.clone()));
+        } else {
+            self.outbox.write(|out| self.encoder.header(out, &Pdu::Command(flight.command), 0));
+        }
+    }
+
+    pub fn terminate(&mut self, fatal: Fatal) {
+        self.outbox.write(|out| self.encoder.terminate(out, fatal, self.decoder.last_header()));
+    }
+
+    /// The place of the bytes that come next in the stream, if they are a command's data.
+    pub fn place<'a>(&self, flights: &'a mut Flights) -> &'a mut [u8] {
+        let expected = self.decoder.expected_payload();
+        match flights.get(self.incoming.command_id) {
+            Some(flight) if !expected.is_empty() => {
+                let rest = flight.rest();
+                &mut flight.buffer[rest][expected]
+            }
+            _ => &mut [],
+        }
+    }
+
+    /// Takes note that `count` bytes were received straight into their [`place`](Self::place).
+    pub fn placed(&mut self, count: usize, flights: &mut Flights) {
+        let place = self.place(flights);
+        self.decoder.skip_payload(&place[..count]);
+    }
+
+    /// Acts on the next bytes of the stream.
+    pub fn consume(&mut self, mut input: &[u8], flights: &mut Flights) -> Result<(), Cause> {
+        while let Some(event) = self.decoder.next(&mut input)? {
+            match event {
+                Event::Payload(piece) => self.payload(&piece, flights)?,
+                Event::Header { pdu, .. } => match pdu {
+                    Pdu::Response(completion) => self.end(completion, flights)?,
+                    Pdu::Data { transfer, last, success } => {
+                        let flight = expecting(Direction::ToHost, transfer, flights)?;
+                        if last != (transfer.length as usize == flight.rest().len()) {
+                            return Err(Fatal::InvalidField(Field::FLAGS).into());
+                        }
+                        self.incoming = Incoming { command_id: transfer.command_id, success };
+                    }
+                    Pdu::ReadyToTransfer(transfer) => self.answer(transfer, flights)?,
+                    Pdu::Init(response) => self.establish(response)?,
+                    Pdu::Terminate(fatal) => return Err(Cause::Terminated(fatal)),
+                    Pdu::Command(_) => return Err(Fatal::InvalidField(Field::TYPE).into()),
+                },
+            }
+        }
+        if self.outbox.written_len() > MAX_UNSENT_HEADERS {
+            return Err(Fatal::LimitExceeded.into());
+        }
+        Ok(())
+    }
+
+    fn establish(&mut self, response: Init) -> Result<(), Cause> {
+        let (asked, granted) = (self.digests, response.digests);
+        if (granted.header && !asked.header) || (granted.data && !asked.data) {
+            return Err(Fatal::InvalidField(Field::DIGESTS).into());
+        }
+        if response.limit < MIN_DATA_PDU || !response.limit.is_multiple_of(4) {
+            return Err(Fatal::InvalidField(Field::LIMIT).into());
+        }
+        if granted != asked {
+            return Err(Cause::Unusable("does not grant the digests; connect without them"));
+        }
+        self.encoder.negotiate(granted, response.alignment_z);
+        self.max_data_pdu = Some(response.limit as usize);
+        Ok(())
+    }
+
+    #[inline]
+    fn payload(&mut self, piece: &Piece<'_>, flights: &mut Flights) -> Result<(), Fatal> {
+        let Incoming { command_id, success } = self.incoming;
+        let flight = flights.get(command_id).ok_or(Fatal::Sequence)?;
+        let rest = flight.rest();
+        flight.buffer[rest][piece.offset..][..piece.bytes.len()].copy_from_slice(piece.bytes);
+        let Some(intact) = piece.intact else { return Ok(()) };
+        flight.moved += piece.offset + piece.bytes.len();
+        if !intact && !self.damaged.contains(&command_id) {
+            self.damaged.push(command_id);
+        }
+        if success {
+            self.end(
+                Completion { command_id: command_id.into(), ..Completion::default() },
+                flights,
+            )?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn end(&mut self, mut completion: Completion, flights: &mut Flights) -> Result<(), Fatal> {
+        let id = completion.command_id.get();
+        let flight = flights.get(id).ok_or(Fatal::InvalidField(Field::RESPONSE_ID))?;
+        let is_success = completion.status() == Status::SUCCESS;
+        // The buffer of such a read would show its last user's data.
+        if is_success && !flight.rest().is_empty() {
+            return Err(Fatal::Sequence);
+        }
+        if let Some(position) = self.damaged.iter().position(|&damaged| damaged == id) {
+            self.damaged.swap_remove(position);
+            if is_success {
+                completion.set_status(Status::TRANSIENT_TRANSPORT_ERROR, false);
+            }
+        }
+        flights.end(completion);
+        Ok(())
+    }
+
+    /// Queues all the data that an R2T asks for.
+    fn answer(&mut self, request: Transfer, flights: &mut Flights) -> Result<(), Fatal> {
+        let flight = expecting(Direction::ToController, request, flights)?;
+        let (end, limit) = (flight.moved + request.length as usize, self.max_data_pdu.unwrap_or(0));
+        while flight.moved < end {
+            let (start, length) = (flight.rest().start, limit.min(end - flight.moved));
+            let transfer = Transfer {
+                offset: wire_length(flight.moved),
+                length: wire_length(length),
+                ..request
+            };
+            flight.moved += length;
+            let pdu = Pdu::Data { transfer, last: flight.moved == end, success: false };
+            self.send_with(&pdu, flight.buffer.slice(start..start + length));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn send_with(&mut self, pdu: &Pdu, payload: Buffer) {
+        self.outbox.write(|out| self.encoder.header(out, pdu, wire_length(payload.len())));
+        self.outbox.push_buffer(payload.slice(0..payload.len()));
+        self.outbox.write(|out| self.encoder.trailer(out, &payload));
+    }
+}
+
+/// The command that `transfer` names, if that is the next part of its data.
+#[inline]
+fn expecting(
+    direction: Direction,
+    transfer: Transfer,
+    flights: &mut Flights,
+) -> Result<&mut Flight, Fatal> {
+    let flight = flights.get(transfer.command_id).ok_or(Fatal::InvalidField(Field::COMMAND_ID))?;
+    if flight.command.direction() != direction || flight.rest().is_empty() {
+        Err(Fatal::Sequence)
+    } else if transfer.length == 0 {
+        Err(Fatal::InvalidField(Field::TRANSFER_LENGTH))
+    } else if u64::from(transfer.offset) + u64::from(transfer.length) > flight.data.len() as u64 {
+        Err(Fatal::OutOfRange)
+    } else if transfer.offset as usize != flight.moved {
+        Err(Fatal::Sequence)
+    } else {
+        Ok(flight)
+    }
+}

@@ -1,0 +1,127 @@
+//! `nvme+tcp://HOST[:PORT]/NQN?option=value&...`
+
+use crate::{Options, Policy};
+use percent_encoding::percent_decode_str;
+use ripstop_spec::Nqn;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::str::FromStr;
+use std::time::Duration;
+
+pub(crate) const DEFAULT_PORT: u16 = 4420;
+const OPTIONS: &str = "nsid, path, policy, hostnqn, hostid, digest, queues, keep-alive, \
+                       connect-timeout, timeout and fail-after";
+
+/// Where a subsystem is and how to use it. Parsing one looks up host names, so it may block.
+///
+/// ```
+/// let uri: ripstop_host::Uri = "nvme+tcp://127.0.0.1/nqn.a?nsid=2&path=[::1]:4421".parse()?;
+/// assert_eq!((uri.paths.len(), uri.namespace), (2, Some(2)));
+/// # Ok::<(), ripstop_host::InvalidUri>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Uri {
+    /// An address for each path.
+    pub paths: Vec<SocketAddr>,
+    /// The subsystem. Without one in the text, it is the discovery subsystem.
+    pub subsystem: Nqn,
+    /// The ID of the namespace. Without one, the first is meant.
+    pub namespace: Option<u32>,
+    /// The rest.
+    pub options: Options,
+}
+
+/// Why a string is not a [`Uri`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidUri(String);
+
+impl Uri {
+    /// One path to `subsystem`, with the default options.
+    pub fn new(address: SocketAddr, subsystem: Nqn) -> Self {
+        Self { paths: vec![address], subsystem, namespace: None, options: Options::default() }
+    }
+
+    /// Sets an option. An error says what was expected.
+    fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let options = &mut self.options;
+        match name {
+            "nsid" => {
+                let id = value.parse().ok().filter(|id| (1..u32::MAX).contains(id));
+                self.namespace = Some(id.ok_or("give a namespace ID, from 1")?);
+            }
+            "path" => self.paths.push(resolve(value)?),
+            "hostnqn" => options.host_nqn = value.parse().map_err(|error| format!("{error}"))?,
+            "hostid" => options.host_id = Some(value.parse().or(Err("give a UUID"))?),
+            "queues" => {
+                let count = value.parse().ok().filter(|&count| count > 0);
+                options.queues = count.ok_or("give a number, from 1")?;
+            }
+            "digest" => {
+                (options.header_digest, options.data_digest) = match value {
+                    "none" => (false, false),
+                    "header" => (true, false),
+                    "data" => (false, true),
+                    "both" => (true, true),
+                    _ => return Err("choose none, header, data or both".into()),
+                }
+            }
+            "policy" => {
+                options.policy = match value {
+                    "failover" => Policy::Failover,
+                    "round-robin" => Policy::RoundRobin,
+                    "queue-depth" => Policy::LeastQueueDepth,
+                    _ => return Err("choose failover, round-robin or queue-depth".into()),
+                }
+            }
+            "keep-alive" => options.keep_alive = seconds(value)?,
+            "connect-timeout" => options.connect_timeout = seconds(value)?,
+            "timeout" => options.timeout = seconds(value)?,
+            "fail-after" => options.fail_after = seconds(value)?,
+            _ => return Err(format!("the options are {OPTIONS}")),
+        }
+        Ok(())
+    }
+}
+
+impl FromStr for Uri {
+    type Err = InvalidUri;
+
+    fn from_str(text: &str) -> Result<Self, InvalidUri> {
+        let decode = |part| percent_decode_str(part).decode_utf8_lossy();
+        let rest = text.strip_prefix("nvme+tcp://");
+        let rest = rest.ok_or_else(|| InvalidUri("write nvme+tcp://HOST[:PORT]/NQN".into()))?;
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (authority, name) = rest.split_once('/').unwrap_or((rest, ""));
+        let subsystem = if name.is_empty() { Ok(Nqn::discovery()) } else { decode(name).parse() };
+        let subsystem = subsystem.map_err(|error| InvalidUri(error.to_string()))?;
+
+        let mut uri = Self::new(resolve(authority).map_err(InvalidUri)?, subsystem);
+        for option in query.split('&').filter(|option| !option.is_empty()) {
+            let (name, value) = option.split_once('=').unwrap_or((option, ""));
+            uri.set(name, &decode(value)).map_err(|why| InvalidUri(format!("{option}: {why}")))?;
+        }
+        Ok(uri)
+    }
+}
+
+/// Of the addresses of a name, IPv4 comes first.
+fn resolve(text: &str) -> Result<SocketAddr, String> {
+    if let Ok(ip) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
+        return Ok(SocketAddr::new(ip, DEFAULT_PORT));
+    }
+    let found = match text {
+        "" => return Err("name a host, as in nvme+tcp://HOST[:PORT]/NQN".into()),
+        _ if text.contains(':') => text.to_socket_addrs(),
+        _ => (text, DEFAULT_PORT).to_socket_addrs(),
+    };
+    let found =
+        found.map_err(|error| format!("cannot find {text} ({error}); write HOST[:PORT]"))?;
+    found.min().ok_or_else(|| format!("{text} has no address"))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    time.filter(|time| (Options::MIN_KEEP_ALIVE..=Options::MAX_TIME).contains(time))
+        .ok_or("give seconds, from 0.1 to 86400")
+}

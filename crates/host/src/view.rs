@@ -1,0 +1,102 @@
+//! What a session shares with the I/O queues of other threads.
+
+use crate::controller::Controller;
+use crate::{Cause, IoQueue, Namespace, Uri};
+use parking_lot::Mutex;
+use ripstop_reactor::{Receiver, Sender, Waker, mailbox};
+use ripstop_spec::log::AnaState;
+use slab::Slab;
+use std::sync::Arc;
+
+/// An immutable snapshot of a path that works.
+pub(crate) struct PathView {
+    pub controller: Arc<Controller>,
+    /// In the order of their IDs.
+    pub namespaces: Vec<(Namespace, AnaState)>,
+}
+
+impl PathView {
+    #[inline]
+    pub fn find(&self, id: u32) -> Option<&(Namespace, AnaState)> {
+        let position = self.namespaces.binary_search_by_key(&id, |(namespace, _)| namespace.id);
+        position.ok().map(|position| &self.namespaces[position])
+    }
+}
+
+/// What an I/O queue tells its session about a controller.
+pub(crate) enum Report {
+    Failed(Arc<Controller>, Cause),
+    /// Its answers disagree with the view.
+    Stale(Arc<Controller>),
+}
+
+/// A way for any thread to do I/O through a [`Session`](crate::Session).
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+struct Shared {
+    uri: Uri,
+    session: Sender<Report>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// For each path of the URI. `None` once the session has been dropped.
+    paths: Option<Vec<Option<Arc<PathView>>>>,
+    subscribers: Slab<Sender<()>>,
+}
+
+impl Handle {
+    /// Makes an I/O queue on the reactor of `waker`, which is woken when it should be polled.
+    pub fn io_queue(&self, waker: &Waker) -> IoQueue {
+        let (sender, changes) = mailbox(waker);
+        sender.send(());
+        let key = self.0.state.lock().subscribers.insert(sender);
+        IoQueue::new(Subscription { handle: self.clone(), changes, key }, waker)
+    }
+
+    pub(crate) fn new(uri: Uri, session: Sender<Report>) -> Self {
+        let state = State { paths: Some(vec![None; uri.paths.len()]), subscribers: Slab::new() };
+        Self(Arc::new(Shared { uri, session, state: Mutex::new(state) }))
+    }
+
+    pub(crate) fn uri(&self) -> &Uri {
+        &self.0.uri
+    }
+
+    pub(crate) fn report(&self, report: Report) {
+        self.0.session.send(report);
+    }
+
+    pub(crate) fn publish(&self, paths: Option<Vec<Option<Arc<PathView>>>>) {
+        let mut state = self.0.state.lock();
+        state.paths = paths;
+        state.subscribers.iter().for_each(|(_, subscriber)| subscriber.send(()));
+    }
+}
+
+/// An I/O queue's place in the list of those that hear of changes.
+pub(crate) struct Subscription {
+    pub handle: Handle,
+    changes: Receiver<()>,
+    key: usize,
+}
+
+impl Subscription {
+    /// Whether the paths have changed since the last call. Finding that they have not is cheap.
+    #[inline]
+    pub fn has_changed(&self) -> bool {
+        std::iter::from_fn(|| self.changes.receive()).count() > 0
+    }
+
+    /// The paths now, unless the session has ended.
+    pub fn paths(&self) -> Option<Vec<Option<Arc<PathView>>>> {
+        self.handle.0.state.lock().paths.clone()
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.handle.0.state.lock().subscribers.remove(self.key);
+    }
+}
