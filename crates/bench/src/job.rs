@@ -1,0 +1,176 @@
+//! The load on one device, on one core.
+
+use crate::generator::Generator;
+use crate::subject::Port;
+use crate::{Load, Subject, Tally};
+use ripstop_bdev::{Completion, Request, Submitted};
+use ripstop_reactor::Waker;
+use slab::Slab;
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+/// The most requests that one turn starts. A device that finishes them at once would never yield.
+const STARTS_PER_TURN: usize = 1024;
+/// How far a paced job may fall behind and still catch up.
+const MAX_LAG: Duration = Duration::from_millis(100);
+
+/// What a job shows while it runs. Only it writes here.
+#[derive(Default)]
+#[repr(align(128))]
+pub(crate) struct Gauge {
+    pub ios: AtomicU64,
+    pub latency_ns: AtomicU64,
+    pub has_failed: AtomicBool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Ramp,
+    Measure,
+    /// Nothing new starts.
+    Drain,
+    /// All that was written is checked.
+    LastPass,
+    /// The last pass has started its last read.
+    Last,
+}
+
+pub(crate) struct Job {
+    port: Port,
+    generator: Generator,
+    depth: usize,
+    /// When each outstanding request was started, by its tag.
+    started: Slab<Instant>,
+    /// The requests that the device has handed back.
+    refused: VecDeque<Request>,
+    /// The time between starts, and when the next is due.
+    pace: Option<(Duration, Instant)>,
+    phase: Phase,
+    phase_began: Instant,
+    pub tally: Tally,
+    gauge: Arc<Gauge>,
+    waker: Waker,
+}
+
+impl Job {
+    pub fn new(subject: &Subject, load: &Load, gauge: Arc<Gauge>, waker: Waker) -> io::Result<Self> {
+        waker.wake();
+        Ok(Self {
+            port: subject.open(&waker)?,
+            generator: Generator::new(load, &subject.info(), &waker),
+            depth: load.depth,
+            started: Slab::with_capacity(load.depth),
+            refused: VecDeque::with_capacity(load.depth),
+            pace: load.rate.map(|rate| (Duration::from_secs(1) / rate.max(1), waker.fresh_now())),
+            phase: if load.ramp.is_zero() { Phase::Measure } else { Phase::Ramp },
+            phase_began: waker.fresh_now(),
+            tally: Tally::new(),
+            gauge,
+            waker,
+        })
+    }
+
+    pub fn enter(&mut self, phase: Phase) {
+        let now = self.waker.fresh_now();
+        if self.phase == Phase::Measure {
+            self.tally.elapsed += now - self.phase_began;
+        }
+        (self.phase, self.phase_began) = (phase, now);
+        self.waker.wake();
+    }
+
+    /// Whether it has nothing outstanding, and will start nothing.
+    pub fn has_ended(&self) -> bool {
+        self.phase == Phase::Last && self.started.is_empty()
+    }
+
+    pub fn poll(&mut self) {
+        // The completions of one poll arrived together, so one look at the clock serves them all.
+        let mut completion = self.port.poll();
+        let now = Instant::now();
+        let mut budget = STARTS_PER_TURN;
+        while let Some(ended) = completion {
+            self.end(ended, now);
+            self.fill(now, &mut budget);
+            completion = self.port.poll();
+        }
+        if self.phase == Phase::Drain && self.started.is_empty() {
+            self.phase = Phase::LastPass;
+        }
+        self.fill(now, &mut budget);
+    }
+
+    /// Starts requests until the depth is reached.
+    #[inline]
+    fn fill(&mut self, mut now: Instant, budget: &mut usize) {
+        while *budget > 0 {
+            let Some(request) = self.refused.pop_front().or_else(|| self.next(now)) else { return };
+            *budget -= 1;
+            match self.port.submit(request) {
+                Submitted::Pending => {}
+                Submitted::Done(completion) => {
+                    now = Instant::now();
+                    self.end(completion, now);
+                }
+                Submitted::Busy(request) => {
+                    self.refused.push_front(request);
+                    // The rest of the depth waits too, with its clock running.
+                    while let Some(request) = self.next(now) {
+                        self.refused.push_back(request);
+                    }
+                    return;
+                }
+            }
+        }
+        self.waker.wake();
+    }
+
+    #[inline]
+    fn next(&mut self, now: Instant) -> Option<Request> {
+        if self.started.len() == self.depth {
+            return None;
+        }
+        let request = match (self.phase, &mut self.pace) {
+            (Phase::Drain | Phase::Last, _) => None,
+            (Phase::LastPass, _) => {
+                let request = self.generator.next_of_last_pass().filter(|_| self.tally.errors == 0);
+                if request.is_none() {
+ self.phase = Phase::Last;
+}
+                request
+            }
+            _ if self.tally.errors > 0 => None,
+            (_, Some((_, due))) if *due > now => {
+                self.waker.wake_at(*due);
+                None
+            }
+            (_, Some((interval, due))) => self.generator.next().inspect(|_| {
+                *due = now.checked_sub(MAX_LAG).map_or(*due, |oldest| oldest.max(*due)) + *interval;
+            }),
+            (_, None) => self.generator.next(),
+        };
+        let mut request = request?;
+        request.tag = self.started.insert(now);
+        Some(request)
+    }
+
+    #[inline]
+    fn end(&mut self, Completion { request, result }: Completion, now: Instant) {
+        let latency = now.saturating_duration_since(self.started.remove(request.tag));
+        let failed = |error| format!("{:?} at block {} failed: {error}", request.op, request.extent.start.0);
+        if let Err(message) = result.map_err(failed).and_then(|()| self.generator.check(&request)) {
+            self.gauge.has_failed.store(true, Relaxed);
+            return self.tally.fail(message);
+        }
+        let nanoseconds = latency.as_nanos().try_into().unwrap_or(u64::MAX);
+        let Gauge { ios, latency_ns, .. } = &*self.gauge;
+        ios.store(ios.load(Relaxed) + 1, Relaxed);
+        latency_ns.store(latency_ns.load(Relaxed).wrapping_add(nanoseconds), Relaxed);
+        if self.phase == Phase::Measure {
+            self.tally.record(nanoseconds);
+        }
+    }
+}
