@@ -58,7 +58,9 @@ impl Generator {
             return Some(self.probe(&probe));
         }
         let slot = match self.workload {
-            Workload::RandomRead | Workload::RandomWrite | Workload::RandomMixed => self.random.u64(..self.slots),
+            Workload::RandomRead | Workload::RandomWrite | Workload::RandomMixed => {
+                self.random.u64(..self.slots)
+            }
             _ => {
                 let slot = self.next_slot;
                 self.next_slot = if slot + 1 == self.slots { 0 } else { slot + 1 };
@@ -70,7 +72,9 @@ impl Generator {
             Workload::Unmap => (Op::Unmap, Buffer::default()),
             Workload::WriteZeroes => (Op::WriteZeroes { unmap: false }, Buffer::default()),
             Workload::Read | Workload::RandomRead => (Op::Read, self.waker.buffer(self.io_size)),
-            Workload::Mixed | Workload::RandomMixed if self.random.u8(..100) < self.read_percent => {
+            Workload::Mixed | Workload::RandomMixed
+                if self.random.u8(..100) < self.read_percent =>
+            {
                 (Op::Read, self.waker.buffer(self.io_size))
             }
             _ => (Op::Write, self.pattern.slice(0..self.io_size)),
@@ -112,6 +116,10 @@ impl Generator {
     }
 
     fn stamp(&self, extent: Extent, generation: u32) -> Stamp {
-        Stamp { run: self.run, offset: self.block_size.range(extent).start, generation: generation.into() }
+        Stamp {
+            run: self.run,
+            offset: self.block_size.range(extent).start,
+            generation: generation.into(),
+        }
     }
 }

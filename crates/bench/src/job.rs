@@ -56,7 +56,12 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub fn new(subject: &Subject, load: &Load, gauge: Arc<Gauge>, waker: Waker) -> io::Result<Self> {
+    pub fn new(
+        subject: &Subject,
+        load: &Load,
+        gauge: Arc<Gauge>,
+        waker: Waker,
+    ) -> io::Result<Self> {
         waker.wake();
         Ok(Self {
             port: subject.open(&waker)?,
@@ -138,8 +143,8 @@ impl Job {
             (Phase::LastPass, _) => {
                 let request = self.generator.next_of_last_pass().filter(|_| self.tally.errors == 0);
                 if request.is_none() {
- self.phase = Phase::Last;
-}
+                    self.phase = Phase::Last;
+                }
                 request
             }
             _ if self.tally.errors > 0 => None,
@@ -160,7 +165,8 @@ impl Job {
     #[inline]
     fn end(&mut self, Completion { request, result }: Completion, now: Instant) {
         let latency = now.saturating_duration_since(self.started.remove(request.tag));
-        let failed = |error| format!("{:?} at block {} failed: {error}", request.op, request.extent.start.0);
+        let failed =
+            |error| format!("{:?} at block {} failed: {error}", request.op, request.extent.start.0);
         if let Err(message) = result.map_err(failed).and_then(|()| self.generator.check(&request)) {
             self.gauge.has_failed.store(true, Relaxed);
             return self.tally.fail(message);

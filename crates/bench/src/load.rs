@@ -56,7 +56,8 @@ impl FromStr for Workload {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let found = Self::NAMES.iter().find(|(name, _)| *name == text).map(|(_, workload)| *workload);
+        let found =
+            Self::NAMES.iter().find(|(name, _)| *name == text).map(|(_, workload)| *workload);
         found.ok_or_else(|| format!("choose from {}", Self::NAMES.map(|(name, _)| name).join(", ")))
     }
 }

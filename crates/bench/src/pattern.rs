@@ -8,7 +8,8 @@ const MAGIC: [u8; 8] = *b"ripstop!";
 
 /// Whether each sector of `data` is all zeroes or was written by a load.
 pub fn is_blank_or_pattern(data: &[u8]) -> bool {
-    data.chunks(SECTOR).all(|sector| sector.starts_with(&MAGIC) || sector.iter().all(|&byte| byte == 0))
+    data.chunks(SECTOR)
+        .all(|sector| sector.starts_with(&MAGIC) || sector.iter().all(|&byte| byte == 0))
 }
 
 /// What makes a sector's content.
@@ -43,7 +44,8 @@ impl Stamp {
     pub fn check(self, data: &[u8]) -> Option<(u64, Damage)> {
         let mut sectors = data.as_chunks::<SECTOR>().0.iter().zip(self.onwards());
         let (sector, expected) = sectors.find(|(sector, stamp)| **sector != stamp.sector())?;
-        let [run, offset, generation] = [1, 2, 3].map(|word| u64::from_le_bytes(sector.as_chunks().0[word]));
+        let [run, offset, generation] =
+            [1, 2, 3].map(|word| u64::from_le_bytes(sector.as_chunks().0[word]));
         let found = Self { run, offset, generation };
         let damage = if run != self.run && !sector.ends_with(&expected.sector()[SECTOR - 8..]) {
             Damage::Lost
@@ -65,9 +67,15 @@ impl Stamp {
     fn sector(self) -> [u8; SECTOR] {
         let mut sector = [0; SECTOR];
         let (head, noise) = sector.split_at_mut(32);
-        let words = [MAGIC, self.run.to_le_bytes(), self.offset.to_le_bytes(), self.generation.to_le_bytes()];
+        let words = [
+            MAGIC,
+            self.run.to_le_bytes(),
+            self.offset.to_le_bytes(),
+            self.generation.to_le_bytes(),
+        ];
         head.copy_from_slice(words.as_flattened());
-        fastrand::Rng::with_seed(self.run ^ self.offset ^ self.generation.reverse_bits()).fill(noise);
+        fastrand::Rng::with_seed(self.run ^ self.offset ^ self.generation.reverse_bits())
+            .fill(noise);
         sector
     }
 }
@@ -76,8 +84,12 @@ impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Lost => f.write_str("lost: it holds nothing that this run wrote"),
-            Self::Misplaced { from } => write!(f, "misplaced: it holds what was written to byte {from}"),
-            Self::Stale { found, expected } => write!(f, "stale: it holds write {found}, not write {expected}"),
+            Self::Misplaced { from } => {
+                write!(f, "misplaced: it holds what was written to byte {from}")
+            }
+            Self::Stale { found, expected } => {
+                write!(f, "stale: it holds write {found}, not write {expected}")
+            }
             Self::Corrupt => f.write_str("corrupt: it holds only a part of what was written"),
         }
     }
@@ -102,10 +114,19 @@ mod tests {
         let second = Stamp { offset: 4608, ..STAMP };
         assert_eq!(damage(|_| {}), None);
         assert_eq!(damage(|sector| sector.fill(0)), Some((4608, Damage::Lost)));
-        assert_eq!(damage(|sector| Stamp { run: 8, ..second }.write(sector)), Some((4608, Damage::Lost)));
-        assert_eq!(damage(|sector| STAMP.write(sector)), Some((4608, Damage::Misplaced { from: 4096 })));
+        assert_eq!(
+            damage(|sector| Stamp { run: 8, ..second }.write(sector)),
+            Some((4608, Damage::Lost))
+        );
+        assert_eq!(
+            damage(|sector| STAMP.write(sector)),
+            Some((4608, Damage::Misplaced { from: 4096 }))
+        );
         let stale = Damage::Stale { found: 2, expected: 3 };
-        assert_eq!(damage(|sector| Stamp { generation: 2, ..second }.write(sector)), Some((4608, stale)));
+        assert_eq!(
+            damage(|sector| Stamp { generation: 2, ..second }.write(sector)),
+            Some((4608, stale))
+        );
         for byte in [0, 8, 16, 24, 300, 511] {
             assert_eq!(damage(|sector| sector[byte] ^= 1), Some((4608, Damage::Corrupt)), "{byte}");
         }

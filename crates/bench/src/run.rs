@@ -51,12 +51,18 @@ impl Load {
     /// Why the load cannot be put on `subject`, if it cannot.
     pub fn check(&self, subject: &Subject) -> Result<(), String> {
         let (info, size) = (subject.info(), self.io_size);
-        let has_data = !matches!(self.workload, Workload::Unmap | Workload::WriteZeroes | Workload::Flush);
+        let has_data =
+            !matches!(self.workload, Workload::Unmap | Workload::WriteZeroes | Workload::Flush);
         if size == 0 || !size.is_multiple_of(info.block_size.get()) {
-            Err(format!("{size} bytes are not whole {}-byte blocks; give a multiple of that", info.block_size))
+            Err(format!(
+                "{size} bytes are not whole {}-byte blocks; give a multiple of that",
+                info.block_size
+            ))
         } else if size as u64 > info.bytes() {
             Err(format!("it is smaller than one request of {size} bytes; give a smaller size"))
-        } else if self.depth == 0 || (has_data && size.saturating_mul(self.depth) > MAX_BUFFER_BYTES) {
+        } else if self.depth == 0
+            || (has_data && size.saturating_mul(self.depth) > MAX_BUFFER_BYTES)
+        {
             Err("the depth must be at least 1, and depth times size at most 4 GiB".into())
         } else {
             Ok(())
@@ -65,7 +71,11 @@ impl Load {
 
     /// Runs the load, and tells `progress` each second. The first error ends it early, and is
     /// in the report.
-    pub fn run(&self, subjects: Vec<Subject>, mut progress: impl FnMut(Progress)) -> io::Result<Report> {
+    pub fn run(
+        &self,
+        subjects: Vec<Subject>,
+        mut progress: impl FnMut(Progress),
+    ) -> io::Result<Report> {
         let invalid = |why| io::Error::new(io::ErrorKind::InvalidInput, why);
         subjects.iter().try_for_each(|subject| self.check(subject)).map_err(invalid)?;
         let gauges: Vec<Arc<Gauge>> = subjects.iter().map(|_| Arc::default()).collect();
@@ -93,8 +103,11 @@ impl Load {
             }
             enter(Phase::Drain);
 
-            let join = |thread: thread::ScopedJoinHandle<'_, _>| thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
-            let by_core: Vec<Vec<Tally>> = threads.into_iter().map(join).collect::<io::Result<_>>()?;
+            let join = |thread: thread::ScopedJoinHandle<'_, _>| {
+                thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+            };
+            let by_core: Vec<Vec<Tally>> =
+                threads.into_iter().map(join).collect::<io::Result<_>>()?;
             let tally = |index: usize| by_core[index % cores.len()][index / cores.len()].clone();
             Ok(Report { subjects: (0..subjects.len()).map(tally).collect(), cpu_cores })
         })
@@ -106,9 +119,13 @@ impl Load {
         share: impl Iterator<Item = (&'a Subject, &'a Arc<Gauge>)>,
         ready: mpsc::Sender<Sender<Phase>>,
     ) -> io::Result<Vec<Tally>> {
-        core.pin().map_err(|_| io::Error::other(format!("core {core} is not available; choose another")))?;
+        core.pin().map_err(|_| {
+            io::Error::other(format!("core {core} is not available; choose another"))
+        })?;
         let mut reactor = Reactor::new(self.engine)?;
-        let jobs = share.enumerate().map(|(index, (subject, gauge))| Job::new(subject, self, gauge.clone(), reactor.waker(index)));
+        let jobs = share.enumerate().map(|(index, (subject, gauge))| {
+            Job::new(subject, self, gauge.clone(), reactor.waker(index))
+        });
         let mut jobs = jobs.collect::<io::Result<Vec<_>>>()?;
         let (sender, orders) = mailbox(&reactor.waker(ORDERS));
         ready.send(sender).ok();
@@ -127,24 +144,43 @@ impl Load {
 
     /// Waits through the ramp or the measurement. Returns false if it was cut short.
     #[expect(clippy::cast_precision_loss, reason = "counts are reported to a few digits")]
-    fn watch(&self, is_ramp: bool, gauges: &[Arc<Gauge>], progress: &mut impl FnMut(Progress)) -> bool {
+    fn watch(
+        &self,
+        is_ramp: bool,
+        gauges: &[Arc<Gauge>],
+        progress: &mut impl FnMut(Progress),
+    ) -> bool {
         let read = || {
-            let sum = |field: fn(&Gauge) -> u64| gauges.iter().fold(0, |sum, gauge| field(gauge).wrapping_add(sum));
-            (Instant::now(), sum(|gauge| gauge.ios.load(Relaxed)), sum(|gauge| gauge.latency_ns.load(Relaxed)))
+            let sum = |field: fn(&Gauge) -> u64| {
+                gauges.iter().fold(0, |sum, gauge| field(gauge).wrapping_add(sum))
+            };
+            (
+                Instant::now(),
+                sum(|gauge| gauge.ios.load(Relaxed)),
+                sum(|gauge| gauge.latency_ns.load(Relaxed)),
+            )
         };
         let length = if is_ramp { self.ramp } else { self.duration };
         let mut last = read();
         let (start, mut next_line) = (last.0, SECOND);
         while start.elapsed() < length {
-            if self.interrupted.load(Relaxed) || gauges.iter().any(|gauge| gauge.has_failed.load(Relaxed)) {
+            if self.interrupted.load(Relaxed)
+                || gauges.iter().any(|gauge| gauge.has_failed.load(Relaxed))
+            {
                 return false;
             }
             thread::sleep(length.min(next_line).saturating_sub(start.elapsed()).min(TICK));
             if start.elapsed() >= next_line {
                 let (then, old_ios, old_latency) = std::mem::replace(&mut last, read());
-                let (now, ios, latency) = (last.0, (last.1 - old_ios) as f64, last.2.wrapping_sub(old_latency) as f64);
+                let (now, ios, latency) =
+                    (last.0, (last.1 - old_ios) as f64, last.2.wrapping_sub(old_latency) as f64);
                 let iops = ios / (now - then).as_secs_f64();
-                progress(Progress { elapsed: now - start, is_ramp, iops, mean_us: latency / ios.max(1.0) / 1e3 });
+                progress(Progress {
+                    elapsed: now - start,
+                    is_ramp,
+                    iops,
+                    mean_us: latency / ios.max(1.0) / 1e3,
+                });
                 next_line = Duration::from_secs((now - start).as_secs() + 1);
             }
         }

@@ -25,7 +25,9 @@ impl Subject {
     pub(crate) fn open(&self, waker: &Waker) -> io::Result<Port> {
         Ok(match self {
             Self::Device(claim) => Port::Channel(claim.channel(waker)?.into()),
-            Self::Namespace(handle, namespace) => Port::Queue(handle.io_queue(waker).into(), *namespace),
+            Self::Namespace(handle, namespace) => {
+                Port::Queue(handle.io_queue(waker).into(), *namespace)
+            }
         })
     }
 }

@@ -76,7 +76,8 @@ impl Tally {
     /// use to the last. Each bucket is about 1.41 times as wide as the one before.
     pub fn histogram(&self) -> Vec<(f64, u64)> {
         let buckets = self.latencies.iter_log(16, std::f64::consts::SQRT_2);
-        let buckets = buckets.map(|it| (it.value_iterated_to() as f64 / 1e3, it.count_since_last_iteration()));
+        let buckets = buckets
+            .map(|it| (it.value_iterated_to() as f64 / 1e3, it.count_since_last_iteration()));
         buckets.skip_while(|&(_, count)| count == 0).collect()
     }
 }

@@ -33,7 +33,8 @@ impl Ledger {
     /// For a device that has room for `slots` requests side by side.
     pub fn new(slots: u64) -> Self {
         let count = u32::try_from(slots).unwrap_or(u32::MAX).min(MAX_PLACES);
-        let (places, written) = (vec![Place::default(); count as usize], Vec::with_capacity(count as usize));
+        let (places, written) =
+            (vec![Place::default(); count as usize], Vec::with_capacity(count as usize));
         Self { places, stride: slots / u64::from(count), written, busy: 0 }
     }
 
@@ -43,9 +44,13 @@ impl Ledger {
             return None;
         }
         let kind = random.u8(..4);
-        let known = self.written.get(random.usize(..self.written.len().max(1))).filter(|_| kind > 0);
-        let start = known.map_or_else(|| random.usize(..self.places.len()), |&index| index as usize);
-        let index = (start..self.places.len()).chain(0..start).find(|&index| !self.places[index].is_busy)?;
+        let known =
+            self.written.get(random.usize(..self.written.len().max(1))).filter(|_| kind > 0);
+        let start =
+            known.map_or_else(|| random.usize(..self.places.len()), |&index| index as usize);
+        let index = (start..self.places.len())
+            .chain(0..start)
+            .find(|&index| !self.places[index].is_busy)?;
         let place = &mut self.places[index];
         if place.generation == 0 {
             self.written.extend(u32::try_from(index));

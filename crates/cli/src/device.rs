@@ -1,8 +1,12 @@
 //! The spellings of a DEVICE.
 
+use crate::remote::Remote;
 use crate::size;
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use ripstop_bdev::{BlockSize, Device, FileOptions, OpenError};
+use ripstop_host::Uri;
+use ripstop_spec::Nqn;
 use std::ffi::OsString;
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
@@ -15,27 +19,45 @@ pub struct DeviceName {
     kind: Kind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 enum Kind {
     File,
     Ram(u64),
     Null(u64),
+    Remote(Box<Uri>),
 }
 
 impl DeviceName {
-    pub fn parse(written: OsString) -> Result<Self, &'static str> {
+    fn parse(written: OsString) -> Result<Self, String> {
         let kind = match written.to_str().and_then(|text| text.split_once(':')) {
             Some(("ram", bytes)) => Kind::Ram(size::parse(bytes)?),
             Some(("null", bytes)) => Kind::Null(size::parse(bytes)?),
+            Some(("nvme+tcp", _)) => {
+                let uri: Uri = written.to_string_lossy().parse().map_err(|why| format!("{why}"))?;
+                if uri.subsystem == Nqn::discovery() {
+                    return Err("add /NQN after the address; `ripstop discover` lists them".into());
+                }
+                Kind::Remote(uri.into())
+            }
             // A mistyped kind must not become a file.
             Some((kind, _)) if !kind.contains(['/', '.']) => {
-                return Err(
-                    "write a path, ram:SIZE or null:SIZE; put ./ before a file name with a colon",
-                );
+                return Err("write a path, ram:SIZE, null:SIZE or nvme+tcp://HOST/NQN; \
+                            put ./ before a file name with a colon"
+                    .into());
             }
             _ => Kind::File,
         };
         Ok(Self { written: written.into(), kind })
+    }
+
+    /// Reads a command line argument.
+    pub fn parser() -> impl TypedValueParser<Value = Self> {
+        OsStringValueParser::new().try_map(Self::parse)
+    }
+
+    /// Where it is, if it is a remote namespace.
+    pub fn uri(&self) -> Option<&Uri> {
+        if let Kind::Remote(uri) = &self.kind { Some(uri) } else { None }
     }
 
     pub fn is_file(&self) -> bool {
@@ -60,6 +82,16 @@ impl DeviceName {
             Kind::File => Device::file(&self.written, options),
             Kind::Ram(bytes) => Device::ram(bytes, block_size),
             Kind::Null(bytes) => Device::null(bytes, block_size),
+            Kind::Remote(ref uri) => {
+                let device =
+                    Remote::connect(uri).with_context(|| format!("cannot open {self}"))?.device;
+                let own = device.info().block_size;
+                ensure!(
+                    own == options.block_size.unwrap_or(own),
+                    "{self} has {own}-byte blocks; leave out --block-size"
+                );
+                return Ok(device);
+            }
         };
         let explain = |error| match error {
             OpenError::Missing if options.create.is_some() || options.read_only => {

@@ -2,8 +2,15 @@
 
 #![forbid(unsafe_code)]
 
+mod copy;
 mod device;
+mod discover;
+mod guard;
 mod hints;
+mod identify;
+mod output;
+mod perf;
+mod remote;
 mod serve;
 mod size;
 
@@ -27,6 +34,14 @@ struct Arguments {
 enum Command {
     /// Export devices over NVMe/TCP
     Serve(serve::Arguments),
+    /// List the subsystems that a target offers
+    Discover(Box<discover::Arguments>),
+    /// Describe a device
+    Identify(identify::Arguments),
+    /// Copy one device to another
+    Copy(copy::Arguments),
+    /// Put load on devices, and measure it
+    Perf(perf::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -37,6 +52,10 @@ fn main() -> ExitCode {
     let log = start_log();
     let result = match arguments.command {
         Command::Serve(arguments) => serve::run(&arguments),
+        Command::Discover(arguments) => discover::run(&arguments),
+        Command::Identify(arguments) => identify::run(&arguments),
+        Command::Copy(arguments) => copy::run(&arguments),
+        Command::Perf(arguments) => perf::run(&arguments),
     };
     drop(log);
     match result {

@@ -3,7 +3,6 @@
 use crate::device::DeviceName;
 use crate::{hints, size};
 use anyhow::{Context, bail};
-use clap::builder::{OsStringValueParser, TypedValueParser};
 use ripstop_bdev::{BlockSize, Device, FileOptions, identity};
 use ripstop_reactor::{CoreSet, Engine};
 use ripstop_spec::Nqn;
@@ -19,8 +18,9 @@ const DEFAULT_PORT: u16 = 4420;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// What to export, as namespaces 1, 2, ...: a file, a block device, ram:SIZE or null:SIZE
-    #[arg(value_name = "DEVICE", value_parser = OsStringValueParser::new().try_map(DeviceName::parse))]
+    /// What to export, as namespaces 1, 2, ...: a file, a block device, ram:SIZE, null:SIZE or
+    /// nvme+tcp://HOST[:PORT]/NQN
+    #[arg(value_name = "DEVICE", value_parser = DeviceName::parser())]
     devices: Vec<DeviceName>,
 
     /// Create a missing file, sparse, with this size, such as 64M. An existing file keeps its size

@@ -204,12 +204,9 @@ impl Session {
             self.has_started = true;
             let mut failures =
                 self.paths.iter().filter_map(|path| Some(path.failure.clone()?.at(path.address)));
-            let result =
-                match self.paths.iter().any(|path| path.view.is_some()) {
-                    true => Ok(failures
-                        .for_each(|error| tracing::warn!("a path does not work yet: {error}"))),
-                    false => failures.next().map_or(Ok(()), Err),
-                };
+            let works = self.paths.iter().any(|path| path.view.is_some());
+            let result = if works { Ok(()) } else { failures.next().map_or(Ok(()), Err) };
+            failures.for_each(|error| tracing::warn!("a path does not work: {error}"));
             self.events.push_back(Event::Started(result));
         }
     }

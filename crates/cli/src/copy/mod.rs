@@ -1,0 +1,142 @@
+//! `ripstop copy`.
+
+mod pipeline;
+
+use crate::device::DeviceName;
+use crate::{guard, output, size};
+use anyhow::{Context, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+use pipeline::{End, Pass, Pipeline};
+use ripstop_bdev::{Access, BlockingChannel, Claim, FileOptions, Lba};
+use serde_json::json;
+use std::time::Instant;
+
+const BAR: &str =
+    "{msg:9} {wide_bar} {binary_bytes}/{binary_total_bytes} {binary_bytes_per_sec} {eta}";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A file, a block device, ram:SIZE, null:SIZE or nvme+tcp://HOST[:PORT]/NQN
+    #[arg(value_parser = DeviceName::parser())]
+    source: DeviceName,
+
+    /// The same, and at least as large. A missing file is created, sparse
+    #[arg(value_parser = DeviceName::parser())]
+    destination: DeviceName,
+
+    /// Compare the two afterwards
+    #[arg(long)]
+    verify: bool,
+
+    /// Overwrite a destination that holds data
+    #[arg(long)]
+    force: bool,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let (from, to) = (&arguments.source, &arguments.destination);
+    let same = || format!("{to} is the source itself; name another destination");
+    ensure!(!from.is_same_file(to), same());
+    let source = open_source(from)?;
+    let bytes = source.device().info().bytes();
+
+    let is_new = to
+        .path()
+        .is_some_and(|path| path.metadata().map_or(true, |file| file.is_file() && file.len() == 0));
+    let mut options = FileOptions::default();
+    options.create = Some(bytes);
+    let device = to.open(options)?;
+    ensure!(device.info().id != source.device().info().id, same());
+    let room = device.info().bytes();
+    ensure!(
+        room >= bytes,
+        "{to} has {room} bytes and {from} has {bytes}; name a larger destination"
+    );
+    let destination =
+        device.claim(Access::Write, "copy").with_context(|| format!("cannot write to {to}"))?;
+    if !arguments.force {
+        guard::ensure_expendable(to, &destination)?;
+    }
+
+    let start = Instant::now();
+    let (source, destination) =
+        (End { name: from, claim: &source }, End { name: to, claim: &destination });
+    let zeroes = transfer(source, destination, Pass::Copy { skip_zeroes: is_new })
+        .context("the copy is incomplete")?;
+    let seconds = start.elapsed().as_secs_f64();
+    if arguments.verify {
+        transfer(source, destination, Pass::Verify).context("the copy cannot be trusted")?;
+    }
+
+    if arguments.json {
+        return output::print(
+            json!({ "bytes": bytes, "zero_bytes": zeroes, "seconds": seconds, "verified": arguments.verify }),
+        );
+    }
+    let verified = if arguments.verify { ", flushed and verified" } else { " and flushed" };
+    let zeroes =
+        if zeroes > 0 { format!(" ({} of zeroes)", size::show(zeroes)) } else { String::new() };
+    output::print(format!("Copied{verified} {}{zeroes} in {seconds:.1} s.", size::show(bytes)))
+}
+
+fn open_source(name: &DeviceName) -> anyhow::Result<Claim> {
+    let mut options = FileOptions::default();
+    options.read_only = true;
+    let device = name.open(options)?;
+    // A device leaves out a tail that is shorter than a block, and a copy must not.
+    if let Some(file) =
+        name.path().and_then(|path| path.metadata().ok()).filter(|file| file.is_file())
+    {
+        ensure!(
+            file.len() == device.info().bytes(),
+            "{name} does not end on a block of 512 bytes; pad it with `truncate -s %512`"
+        );
+    }
+    Ok(device.claim(Access::Read, "copy")?)
+}
+
+/// Makes one pass over the source. Returns how many of its bytes went as zeroes.
+fn transfer(source: End<'_>, destination: End<'_>, pass: Pass) -> anyhow::Result<u64> {
+    let bytes = source.claim.device().info().bytes();
+    let whole = bytes - bytes % destination.claim.device().info().block_size.get() as u64;
+    let bar = ProgressBar::new(bytes).with_style(ProgressStyle::with_template(BAR)?);
+    bar.set_message(if pass == Pass::Verify { "Verifying" } else { "Copying" });
+    let zeroes = Pipeline::new(source, destination, pass, whole)?.run(&bar)?;
+
+    let mut channel = BlockingChannel::new(destination.claim)?;
+    if whole < bytes {
+        transfer_tail(source, &mut channel, pass, whole)
+            .with_context(|| format!("at the end of {}", destination.name))?;
+    }
+    if pass != Pass::Verify {
+        bar.set_message("Flushing");
+        channel.flush().with_context(|| format!("cannot flush {}", destination.name))?;
+    }
+    bar.finish_and_clear();
+    Ok(zeroes)
+}
+
+/// The source ends inside the destination's block at `offset`, whose rest must stay as it is.
+fn transfer_tail(
+    source: End<'_>,
+    destination: &mut BlockingChannel,
+    pass: Pass,
+    offset: u64,
+) -> anyhow::Result<()> {
+    let mut source = BlockingChannel::new(source.claim)?;
+    let lba = |channel: &BlockingChannel| Lba(channel.info().block_size.blocks(offset).0);
+    let mut tail = vec![0; usize::try_from(source.info().bytes() - offset)?];
+    let mut block = vec![0; destination.info().block_size.get()];
+    source.read(lba(&source), &mut tail)?;
+    destination.read(lba(destination), &mut block)?;
+    if pass == Pass::Verify {
+        ensure!(block.starts_with(&tail), "it differs from the source");
+        return Ok(());
+    }
+    block[..tail.len()].copy_from_slice(&tail);
+    Ok(destination.write(lba(destination), &block)?)
+}
