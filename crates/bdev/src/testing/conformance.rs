@@ -57,7 +57,7 @@ struct Suite {
 
 impl Suite {
     fn new(claim: &Claim, engine: Engine, data: Data) -> Self {
-        Self { rig: Rig::new(claim, engine), info: *claim.device().info(), data, seed: 0 }
+        Self { rig: Rig::new(claim, engine), info: claim.device().info(), data, seed: 0 }
     }
 
     /// Blocks that were never written are where a device is tempted to leave the buffer alone.
