@@ -62,7 +62,7 @@ fn flush_is_answered_only_when_the_disk_has_done_it() {
 #[test]
 fn fua_is_stable_whether_or_not_the_disk_has_it() {
     for write_cache in [WriteCache::Volatile, WriteCache::VolatileWithFua] {
-        let mut info = *TestDisk::new(4096).device().info();
+        let mut info = TestDisk::new(4096).device().info();
         info.write_cache = write_cache;
         let (rig, disk) = (Rig::new(), TestDisk::with_info(info));
         rig.add(&disk.device());
@@ -85,7 +85,7 @@ fn switching_the_cache_off_flushes_it() {
 
 #[test]
 fn with_the_cache_off_every_change_is_stable() {
-    let mut info = *TestDisk::new(4096).device().info();
+    let mut info = TestDisk::new(4096).device().info();
     info.unmap_zeroes = true;
     let (rig, disk) = (Rig::new(), TestDisk::with_info(info));
     rig.add(&disk.device());
