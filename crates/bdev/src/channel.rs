@@ -82,11 +82,12 @@ impl Channel {
         if let Err(error) = self.check(request.op, request.extent, request.buffer.len()) {
             return Submitted::Done(request.complete(Err(error)));
         }
-        if self.is_held(request.extent, request.origin) {
+        // A request that has started gets room before a new one does.
+        if self.is_held(request.extent, request.origin) || !self.stalled.is_empty() {
             return Submitted::Busy(request);
         }
         let has_nothing_to_do = match request.op {
-            Op::Flush => self.info.write_cache == WriteCache::None || !self.writable,
+            Op::Flush => self.info.write_cache == WriteCache::None || self.info.read_only,
             _ => request.extent.count.0 == 0,
         };
         if has_nothing_to_do {

@@ -43,7 +43,7 @@ impl Latch {
         (Self(state.clone()), LatchGuard { _opener: Arc::new(Opener(state)) })
     }
 
-    /// Whether the latch is open. If it is not, `waker` is woken when it opens.
+    /// Whether the latch is open. If it is not, the latest `waker` is woken when it opens.
     pub fn poll(&self, waker: &Waker) -> bool {
         *self.0.waker.lock() = Some(waker.remote());
         *self.0.open.lock()

@@ -25,7 +25,7 @@ pub struct FileOptions {
     pub create: Option<u64>,
     /// By default 512 bytes for a file, and its own for a block device.
     pub block_size: Option<BlockSize>,
-    /// Opens it for reading alone, which other readers may do too.
+    /// Opens it for reading alone, which other readers of a regular file may do too.
     pub read_only: bool,
 }
 
@@ -65,7 +65,7 @@ fn explain(error: io::Error) -> OpenError {
 fn create(path: &Path, options: FileOptions) -> Result<Device, OpenError> {
     // A mistyped disk must not become a file in the memory that /dev is made of.
     let is_device_name = path.starts_with("/dev") && !path.starts_with("/dev/shm");
-    if options.create.is_none() || options.read_only || is_device_name {
+    if options.create.is_none() || options.read_only || is_device_name || path.is_symlink() {
         return Err(OpenError::Missing);
     }
     OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?;
@@ -105,7 +105,8 @@ fn open(path: &Path, options: FileOptions, is_block_device: bool) -> Result<Devi
     }
 
     let mut bytes = file.seek(io::SeekFrom::End(0))?;
-    if let Some(wanted) = options.create.filter(|_| bytes == 0 && !options.read_only) {
+    let may_grow = bytes == 0 && !options.read_only && !is_block_device;
+    if let Some(wanted) = options.create.filter(|_| may_grow) {
         block_size.whole_blocks(wanted)?;
         file.set_len(wanted).map_err(|_| OpenError::TooLarge(wanted))?;
         file.sync_all()?;

@@ -39,7 +39,7 @@ fn a_claim_lasts_as_long_as_its_clones_and_channels() {
 
 #[test]
 fn a_read_only_device_has_no_writer() {
-    let mut info = *TestDisk::new(MIB).device().info();
+    let mut info = TestDisk::new(MIB).device().info();
     info.read_only = true;
     let device = TestDisk::with_info(info).device();
     assert_eq!(device.claim(Access::Write, "writer").unwrap_err(), ClaimError::ReadOnly);

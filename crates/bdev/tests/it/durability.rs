@@ -6,7 +6,7 @@ use ripstop_bdev::{Error, Op, Request, Submitted, WriteCache};
 use std::thread;
 
 fn disk_with(write_cache: WriteCache) -> (TestDisk, Rig) {
-    let mut info = *TestDisk::new(4 * MIB).device().info();
+    let mut info = TestDisk::new(4 * MIB).device().info();
     (info.write_cache, info.unmap_zeroes) = (write_cache, true);
     let disk = TestDisk::with_info(info);
     let rig = rig(&writer(&disk.device()));

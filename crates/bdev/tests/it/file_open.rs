@@ -19,7 +19,7 @@ macro_rules! assert_fails {
 #[test]
 fn a_new_file_is_sparse_and_private() {
     let image = Image::new();
-    let info = *image.open_with(|options| options.create = Some(1 << 30)).unwrap().info();
+    let info = image.open_with(|options| options.create = Some(1 << 30)).unwrap().info();
     assert_eq!((info.block_size.get(), info.size), (512, Blocks(1 << 21)));
     let metadata = fs::metadata(&image.path).unwrap();
     assert_eq!((metadata.len(), metadata.mode() & 0o077), (1 << 30, 0));
