@@ -7,17 +7,12 @@ use ripstop_bdev::Completion;
 use ripstop_reactor::Waker;
 use ripstop_reactor::net::TcpStream;
 use ripstop_tcp::Fatal;
-use std::io::{self, IoSliceMut};
-use std::net;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
+use std::{io, net};
 
 /// The most that one turn receives.
 const RECEIVE_BYTES: usize = 256 << 10;
-/// When this much of a payload is still to come, it is received straight into its buffer.
-const DIRECT_BYTES: usize = 16 << 10;
-/// How far to read beyond such a payload: enough to find the header of the next.
-const LOOKAHEAD_BYTES: usize = 2048;
 /// More header bytes for each queue entry than a host that keeps to its queue can leave unread.
 const HEADER_BYTES_PER_ENTRY: usize = 256;
 /// How long a host has to read a termination request. Closing at once could reset it away.
@@ -90,7 +85,9 @@ impl Connection {
 
     fn serve(&mut self) -> Result<(), End> {
         let mut scratch = self.waker.buffer(RECEIVE_BYTES);
-        let input = self.receive(&mut scratch)?;
+        let place = self.inbound.place(&mut self.link);
+        let (placed, input) = self.stream.receive_placed(place, &mut scratch)?;
+        self.inbound.placed(placed, &mut self.link);
         if self.stream.is_closed() {
             // The host has given up on whatever it sent before, and may have sent it again.
             return Err(self
@@ -109,20 +106,6 @@ impl Connection {
         }
         self.queue.end_batch(&self.link);
         Ok(())
-    }
-
-    /// Returns what came, apart from payload that went straight to its place.
-    fn receive<'a>(&mut self, scratch: &'a mut [u8]) -> io::Result<&'a [u8]> {
-        let place = self.inbound.place(&mut self.link);
-        let room = place.len();
-        if room < DIRECT_BYTES {
-            let count = self.stream.receive(&mut [IoSliceMut::new(scratch)])?;
-            return Ok(&scratch[..count]);
-        }
-        let lookahead = IoSliceMut::new(&mut scratch[..LOOKAHEAD_BYTES]);
-        let count = self.stream.receive(&mut [IoSliceMut::new(place), lookahead])?;
-        self.inbound.placed(count.min(room), &mut self.link);
-        Ok(&scratch[..count.saturating_sub(room)])
     }
 
     fn close(&mut self, end: &End) {
@@ -149,6 +132,6 @@ impl Connection {
         if self.queue.is_drained() && self.link.outbox.is_empty() {
             self.stream.finish();
         }
-        self.stream.receive(&mut [IoSliceMut::new(&mut self.waker.buffer(RECEIVE_BYTES))]).map(drop)
+        self.stream.receive_placed(&mut [], &mut self.waker.buffer(RECEIVE_BYTES)).map(drop)
     }
 }
