@@ -47,9 +47,12 @@ impl Directory {
         self.subsystems.read().get(nqn).cloned()
     }
 
-    /// Visits each subsystem but the discovery subsystem, in the order of their names.
-    pub fn for_each(&self, visit: impl FnMut(&Subsystem)) {
-        self.subsystems.read().values().for_each(visit);
+    /// Visits each subsystem but the discovery subsystem, in the order of their names. Returns
+    /// the generation of the discovery log that they make.
+    pub fn survey(&self, visit: impl FnMut(&Subsystem)) -> u64 {
+        let subsystems = self.subsystems.read();
+        subsystems.values().for_each(visit);
+        self.generation.load(Ordering::Relaxed)
     }
 
     pub fn take_all(&self) -> Vec<Subsystem> {
@@ -63,14 +66,14 @@ impl Directory {
         last.map(|id| id + 1).map_err(|_| Error::Invalid("a target has at most 65535 ports"))
     }
 
-    /// The generation counter of the discovery log.
-    pub fn generation(&self) -> u64 {
-        self.generation.load(Ordering::Acquire)
-    }
-
-    /// Call this after a change to who can reach what.
-    pub fn discovery_changed(&self) {
-        self.generation.fetch_add(1, Ordering::Release);
-        self.discovery.broadcast(|| Message::DiscoveryChanged);
+    /// Runs `change`, which says whether it changed who can reach what. The generation moves
+    /// under the same lock, so that no reader sees new content with the old number.
+    pub fn change_discovery_log(&self, change: impl FnOnce() -> bool) {
+        let exclusive = self.subsystems.write();
+        if change() {
+            self.generation.fetch_add(1, Ordering::Relaxed);
+            drop(exclusive);
+            self.discovery.broadcast(|| Message::DiscoveryChanged);
+        }
     }
 }

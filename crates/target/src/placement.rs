@@ -9,6 +9,10 @@ use std::collections::HashMap;
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 
+/// Anybody may have a discovery controller and leave a megabyte of its log unread, so an address
+/// gets far fewer of those than it gets connections.
+const DISCOVERIES_PER_ADDRESS: usize = 64;
+
 pub(crate) struct Placement {
     cores: Vec<Sender<Order>>,
     per_address: usize,
@@ -18,7 +22,13 @@ pub(crate) struct Placement {
 struct Counts {
     /// For each core, the connections that carry I/O or may yet do so.
     load: Vec<usize>,
-    by_address: HashMap<IpAddr, usize>,
+    by_address: HashMap<IpAddr, Peer>,
+}
+
+#[derive(Default)]
+struct Peer {
+    connections: usize,
+    discoveries: usize,
 }
 
 impl Placement {
@@ -36,15 +46,16 @@ impl Placement {
     pub fn place(self: &Arc<Self>, stream: TcpStream, endpoints: Endpoints) {
         let address = endpoints.peer.ip();
         let mut counts = self.counts.lock();
-        let from_address = counts.by_address.get(&address).copied().unwrap_or(0);
+        let from_address = counts.by_address.get(&address).map_or(0, |peer| peer.connections);
         if from_address >= self.per_address {
             return tracing::warn!("refused {address}, which has {from_address} connections");
         }
-        counts.by_address.insert(address, from_address + 1);
+        counts.by_address.entry(address).or_default().connections += 1;
         let core = (0..self.cores.len()).min_by_key(|&core| counts.load[core]).unwrap_or(0);
         counts.load[core] += 1;
         drop(counts);
-        let seat = Seat { placement: self.clone(), address, loads: Some(core) };
+        let seat =
+            Seat { placement: self.clone(), address, loads: Some(core), is_discovery: false };
         self.cores[core].send(Order::Adopt(stream, endpoints, seat));
     }
 }
@@ -54,9 +65,21 @@ pub(crate) struct Seat {
     placement: Arc<Placement>,
     address: IpAddr,
     loads: Option<usize>,
+    is_discovery: bool,
 }
 
 impl Seat {
+    /// Counts the connection as a discovery controller's, and says whether there was room.
+    pub fn admit_discovery(&mut self) -> bool {
+        let by_address = &mut self.placement.counts.lock().by_address;
+        let peer = by_address.entry(self.address).or_default();
+        if !self.is_discovery && peer.discoveries < DISCOVERIES_PER_ADDRESS {
+            peer.discoveries += 1;
+            self.is_discovery = true;
+        }
+        self.is_discovery
+    }
+
     /// Stops counting the connection as load. If admin queues counted, hosts with one I/O queue
     /// each would put all their I/O on every second core.
     pub fn weigh_nothing(&mut self) {
@@ -70,8 +93,11 @@ impl Drop for Seat {
     fn drop(&mut self) {
         self.weigh_nothing();
         let by_address = &mut self.placement.counts.lock().by_address;
-        if let Some(count) = by_address.remove(&self.address).filter(|&count| count > 1) {
-            by_address.insert(self.address, count - 1);
+        let peer = by_address.entry(self.address).or_default();
+        peer.connections -= 1;
+        peer.discoveries -= usize::from(self.is_discovery);
+        if peer.connections == 0 {
+            by_address.remove(&self.address);
         }
     }
 }

@@ -89,19 +89,16 @@ impl Subsystem {
 
     /// Lets the host of that name connect.
     pub fn allow_host(&self, host: Nqn) {
-        if self.0.state.lock().hosts.insert(host) {
-            self.announce();
-        }
+        self.change_access(|state| state.hosts.insert(host));
     }
 
     /// Lets hosts reach the subsystem through `port`.
     pub fn add_port(&self, port: &Port) {
-        let mut state = self.0.state.lock();
-        if !state.ports.contains(&port.info) {
-            state.ports.push(port.info);
-            drop(state);
-            self.announce();
-        }
+        self.change_access(|state| {
+            let is_new = !state.ports.contains(&port.info);
+            state.ports.extend(is_new.then_some(port.info));
+            is_new
+        });
     }
 
     pub(crate) fn new(config: SubsystemConfig, directory: Weak<Directory>) -> Self {
@@ -166,7 +163,7 @@ impl Subsystem {
     }
 
     fn flush(&self, namespace: u32, claim: &Claim) -> Result<(), Error> {
-        if claim.device().info().write_cache == WriteCache::None {
+        if claim.access() == Access::Read || claim.device().info().write_cache == WriteCache::None {
             return Ok(());
         }
         BlockingChannel::new(claim)
@@ -174,9 +171,10 @@ impl Subsystem {
             .map_err(|error| Error::Flush { subsystem: self.nqn().to_string(), namespace, error })
     }
 
-    fn announce(&self) {
+    /// Changes who can reach it or where. `change` says whether it changed anything.
+    fn change_access(&self, change: impl FnOnce(&mut State) -> bool) {
         if let Some(directory) = self.0.directory.upgrade() {
-            directory.discovery_changed();
+            directory.change_discovery_log(|| change(&mut self.0.state.lock()));
         }
     }
 }

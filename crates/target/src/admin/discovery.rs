@@ -14,10 +14,8 @@ use std::net::SocketAddr;
 impl Admin {
     /// Lists each port of each subsystem that this host may use and can reach.
     pub(super) fn discovery_log(&self, page: &mut Window<'_>) {
-        // Read first: if the content changes meanwhile, the host sees the counter move later.
-        let generation = self.directory.generation();
         let mut found = Vec::new();
-        self.directory.for_each(|subsystem| {
+        let generation = self.directory.survey(|subsystem| {
             if subsystem.admits(&self.controller.host.nqn) {
                 found.extend(subsystem.ports().into_iter().filter_map(|port| {
                     Some((subsystem.clone(), port.id, reachable(port.address, &self.endpoints)?))

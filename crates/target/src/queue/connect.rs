@@ -114,6 +114,10 @@ impl Queue {
             let reason = "controllers are dynamic, so the ID must be 0xffff";
             return Err(Refusal::data(offset_of!(ConnectData, controller_id), reason));
         }
+        if subsystem.is_discovery() && !self.seat.admit_discovery() {
+            let reason = "its address has too many discovery controllers";
+            return Err(Refusal::new(Status::CONNECT_CONTROLLER_BUSY, reason));
+        }
         let (sender, inbox) = mailbox(&self.waker);
         let controller = subsystem
             .add_controller(|id| {

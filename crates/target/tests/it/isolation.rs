@@ -145,3 +145,14 @@ fn an_address_has_only_so_many_connections() {
     io.assert_closes();
     admin.queue(1).assert_quiet();
 }
+
+#[test]
+fn an_address_has_only_so_many_discovery_controllers() {
+    let rig = Rig::new();
+    let stranger = Host { subsystem: DISCOVERY, ..rig.host() };
+    let mut controllers: Vec<_> = (0..64).map(|_| stranger.connect()).collect();
+    assert_eq!(stranger.try_connect(0, ANY_CONTROLLER).1.status, CONTROLLER_BUSY);
+    rig.host().attach().1.assert_quiet();
+    controllers.pop();
+    eventually(|| stranger.try_connect(0, ANY_CONTROLLER).1.status == SUCCESS);
+}
