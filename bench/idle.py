@@ -19,14 +19,15 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 NQN, HOST_NQN = b"nqn.2014-08.org.example:idle", b"nqn.2014-08.org.example:host"
 NOBODY = 65534
-# As a Linux host does it: a timeout of five seconds, and a Keep Alive in half of that.
-KEEP_ALIVE_MS, KEEP_ALIVE_PERIOD = 5000, 2.5
+# The period is a Linux host's. The timeout is longer, because this host has one thread, which
+# sends nothing while it waits for a slow disk.
+KEEP_ALIVE_MS, KEEP_ALIVE_PERIOD = 30_000, 2.5
 DEPTH, TRANSFER, BLOCK = 127, 1 << 20, 512
 
-IC_REQ, COMMAND, RESPONSE, H2C_DATA, R2T = 0, 4, 5, 6, 9
+IC_REQ, COMMAND, RESPONSE, H2C_DATA, C2H_DATA, R2T = 0, 4, 5, 6, 7, 9
 WRITE, READ, SET_FEATURES, KEEP_ALIVE, FABRICS = 1, 2, 9, 0x18, 0x7F
 PROPERTY_SET, CONNECT = 0, 1
-LAST = 4
+LAST, SUCCESS = 4, 8
 
 
 class Queue:
@@ -47,12 +48,12 @@ class Queue:
         common = struct.pack("<4BI", kind, flags, size, size if data else 0, size + len(data))
         self.socket.sendall(common + header + data)
 
-    def receive(self) -> tuple[int, bytes]:
+    def receive(self) -> tuple[int, int, bytes]:
         common = self.input.read(8)
         if not common:
             sys.exit("the target closed the connection")
-        kind, length = struct.unpack("<B3xI", common)
-        return kind, self.input.read(length - 8)
+        kind, flags, length = struct.unpack("<BB2xI", common)
+        return kind, flags, self.input.read(length - 8)
 
     def submit(
         self,
@@ -72,9 +73,11 @@ class Queue:
     def complete(self) -> int:
         """Waits for a command to succeed, and returns its result."""
         while True:
-            kind, body = self.receive()
+            kind, flags, body = self.receive()
             if kind == R2T:
                 self.send(H2C_DATA, LAST, body, b"\xa5" * struct.unpack_from("<I", body, 8)[0])
+            elif kind == C2H_DATA and flags & SUCCESS:
+                return 0
             elif kind == RESPONSE:
                 result, status = struct.unpack("<I10xH", body)
                 if status >> 1:
@@ -148,9 +151,12 @@ def serve(folder: Path, engine: str) -> Iterator[Server]:
                 line = next((line for line in process.stdout or [] if " -s " in line), None)
                 start_ms = (time.perf_counter() - began) * 1000
                 if line is None:
-                    log.seek(0)
-                    sys.exit(log.read())
+                    sys.exit("the target ended before it listened")
                 yield Server(process.pid, int(line.split(" -s ")[1].split()[0]), start_ms)
+            except SystemExit:
+                log.seek(0)
+                sys.stderr.write(log.read())
+                raise
             finally:
                 process.terminate()
 
