@@ -97,7 +97,9 @@ disk_attribute() { cat "/sys/block/${disk##*/}/$1"; }
 
 # Writes blocks of mixed sizes at random, then reads them back and checks them.
 verify() { # SIZE [FIO_OPTION]...
-	fio --name=verify --filename="$disk" --direct=1 --ioengine=libaio --iodepth=16 --rw=randwrite \
+	# The kernel's host may send from fio's own thread, and gives it SIGPIPE if the target is gone.
+	env --block-signal=PIPE fio --name=verify --filename="$disk" \
+		--direct=1 --ioengine=libaio --iodepth=16 --rw=randwrite \
 		--bssplit=512/20:1536/10:4k/20:16k/10:16896/10:68k/10:256k/10:1m/10 --blockalign=512 \
 		--verify=crc32c --verify_fatal=1 --verify_state_save=0 --randrepeat=0 \
 		--size="$1" --output=fio.log "${@:2}" || fail "fio: $(<fio.log)"

@@ -9,7 +9,7 @@ has_completed() {
 	(($(completed) >= $1))
 }
 await_progress() { eventually has_completed $(($(completed) + 300)); }
-has_reconnected() { (($(dmesg | grep -c 'Successfully reconnected') >= $1)); }
+has_reconnected() { (($(dmesg | grep -c 'Successfully reconnected' || true) >= $1)); }
 
 connect "$OUTSIDE" "$PORT" "$NQN" --reconnect-delay 1
 uuid=$(disk_attribute uuid)
