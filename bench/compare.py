@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures NVMe/TCP targets side by side under `wire load`. See docs/performance.md."""
+"""Measures NVMe/TCP targets or initiators side by side. See docs/performance.md."""
 
 import argparse
 import json
@@ -12,9 +12,9 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -35,6 +35,8 @@ class Workload:
     connections: int = 1
 
 
+Initiator = Callable[[int, Workload, float], float]
+
 WORKLOADS = [
     Workload("4 KiB read", 100),
     Workload("4 KiB write", 0),
@@ -49,23 +51,43 @@ MORE_WORKLOADS = [
 ]
 
 
+def wire_load(port: int, load: Workload, seconds: float) -> float:
+    numbers = [load.read_percent, load.size, load.depth, load.connections, seconds]
+    command = pinned(LOAD_CORE, [WIRE, "load", port, NQN, *numbers])
+    return float(subprocess.check_output(command).split()[1])
+
+
+def perf(port: int, load: Workload, seconds: float, *flags: str) -> float:
+    command: list[object] = [RIPSTOP, "perf", f"nvme+tcp://127.0.0.1:{port}/{NQN}", *flags]
+    command += ["-w", "randrw", "-M", load.read_percent, "-o", load.size, "-P", load.connections]
+    command += ["-q", load.depth * load.connections, "--ramp", 0.2, "-t", seconds]
+    command += ["--force", "--json"]
+    output = subprocess.check_output(pinned(LOAD_CORE, command), stderr=subprocess.DEVNULL)
+    return float(json.loads(output)["iops"])
+
+
+INITIATORS: dict[str, Initiator] = {
+    "wire load": wire_load,
+    "perf": perf,
+    "perf --raw": lambda port, load, seconds: perf(port, load, seconds, "--raw"),
+}
+
+
 @dataclass(frozen=True)
-class Server:
-    """A target that is kept stopped except while it is measured, since some spin when idle."""
+class Pair:
+    """An initiator, and a target that is stopped between samples since some spin when idle."""
 
     process: subprocess.Popen[bytes]
     port: int
+    initiator: Initiator = wire_load
 
     def measure(self, load: Workload, seconds: float) -> float:
         self.process.send_signal(signal.SIGCONT)
-        # Lets it notice that the previous load has gone.
-        time.sleep(0.02)
-        numbers = [load.read_percent, load.size, load.depth, load.connections, seconds]
-        command = pinned(LOAD_CORE, [WIRE, "load", self.port, NQN, *numbers])
-        output = subprocess.check_output(command, text=True)
+        iops = self.initiator(self.port, load, seconds)
+        # Lets the target notice that the load has gone.
         time.sleep(0.02)
         self.process.send_signal(signal.SIGSTOP)
-        return float(output.split()[1])
+        return iops
 
 
 def pinned(core: int, command: list[object]) -> list[str]:
@@ -105,7 +127,7 @@ def spdk_command(spdk: Path, device: str, port: int, folder: Path) -> list[objec
 
 
 @contextmanager
-def serve(name: str, device: str) -> Iterator[Server]:
+def serve(name: str, device: str) -> Iterator[Pair]:
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         command: list[object]
@@ -120,10 +142,10 @@ def serve(name: str, device: str) -> Iterator[Server]:
         with subprocess.Popen(pinned(TARGET_CORE, command), stdout=quiet, stderr=quiet) as process:
             try:
                 wait_for_port(name, process, port)
-                server = Server(process, port)
+                pair = Pair(process, port)
                 # This touches nearly all of a RAM disk's memory.
-                server.measure(Workload("fill", 0, size=1 << 17), 3 if device == "ram" else 0.2)
-                yield server
+                pair.measure(Workload("fill", 0, size=1 << 17), 3 if device == "ram" else 0.2)
+                yield pair
             finally:
                 process.kill()
 
@@ -140,19 +162,19 @@ def wait_for_port(name: str, process: subprocess.Popen[bytes], port: int) -> Non
     sys.exit(f"{name} ended with status {process.returncode} before it listened")
 
 
-def compare(servers: dict[str, Server], load: Workload, rounds: int, seconds: float) -> list[str]:
-    """Returns a table row for each placement in which every server has samples."""
+def compare(pairs: dict[str, Pair], load: Workload, rounds: int, seconds: float) -> list[str]:
+    """Returns a table row for each placement in which every pair has samples."""
     samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for _ in range(rounds):
-        for name, server in servers.items():
-            before, iops, after = placement(), server.measure(load, seconds), placement()
+        for name, pair in pairs.items():
+            before, iops, after = placement(), pair.measure(load, seconds), placement()
             if before == after:
                 samples[before][name].append(iops)
     rows = []
     for place, by_name in sorted(samples.items(), reverse=True):
-        fewest = min(len(by_name[name]) for name in servers)
+        fewest = min(len(by_name[name]) for name in pairs)
         if fewest >= min(3, rounds):
-            medians = [statistics.median(by_name[name]) for name in servers]
+            medians = [statistics.median(by_name[name]) for name in pairs]
             cells = [f"{iops / 1000:.0f}k ({iops / medians[0]:.2f})" for iops in medians]
             rows.append(" | ".join([load.name, place, str(fewest), *cells]))
     return rows or [f"{load.name} | the placement changed too often; try more rounds"]
@@ -164,20 +186,27 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.5, help="length of a sample")
     parser.add_argument("--all", action="store_true", help="add other depths and sizes")
     parser.add_argument("--only", default="", help="keep the rows whose name contains this")
+    parser.add_argument("--initiators", action="store_true", help="compare those, on our target")
     options = parser.parse_args()
 
     subprocess.check_call(["cargo", "build", "--quiet", "--release"], cwd=ROOT)
     subprocess.check_call(["cc", "-O2", "-pthread", "-o", WIRE, ROOT / "bench/wire.c"])
     names = ["wire", "uring", "epoll"] + (["spdk"] if os.environ.get("SPDK_DIR") else [])
+    if options.initiators:
+        names = list(INITIATORS)
     loads = WORKLOADS + (MORE_WORKLOADS if options.all else [])
 
     print(f"| Device | Workload | Cores | Samples | {' | '.join(names)} |")
     print("| --- " * (4 + len(names)) + "|")
     for device in ["null", "ram"]:
         with ExitStack() as stack:
-            servers = {name: stack.enter_context(serve(name, device)) for name in names}
+            if options.initiators:
+                ours = stack.enter_context(serve("auto", device))
+                pairs = {name: replace(ours, initiator=INITIATORS[name]) for name in names}
+            else:
+                pairs = {name: stack.enter_context(serve(name, device)) for name in names}
             for load in (load for load in loads if options.only in load.name):
-                for row in compare(servers, load, options.rounds, options.seconds):
+                for row in compare(pairs, load, options.rounds, options.seconds):
                     print(f"| {device} | {row} |", flush=True)
 
 
