@@ -26,6 +26,8 @@ pub struct Namespace {
     /// Its identity and shape. The identity is its UUID, its NGUID or its EUI-64, in that order,
     /// and if it has none is derived from the subsystem's NQN and serial.
     pub info: Info,
+    /// Write Zeroes may ask to deallocate. SPDK fails the command if it asks without leave.
+    pub(crate) zeroes_may_unmap: bool,
 }
 
 impl Namespace {
@@ -153,7 +155,7 @@ fn describe(
     info.read_only = data.attributes & 1 != 0;
     // Even if there is no cache now, there may be one after a reconnect.
     info.write_cache = WriteCache::VolatileWithFua;
-    Ok(Namespace { id, info })
+    Ok(Namespace { id, info, zeroes_may_unmap: data.deallocation & 1 << 3 != 0 })
 }
 
 /// The value of the descriptor of that `kind`, unless it is missing or zero.

@@ -80,9 +80,9 @@ impl Work {
             Op::Unmap => return Ok(deallocate(command, part, key, waker)),
             _ => {}
         }
-        let flags = IoFlags::new()
-            .with_force_unit_access(self.request.fua)
-            .with_deallocate(op == Op::WriteZeroes { unmap: true });
+        let flags = IoFlags::new().with_force_unit_access(self.request.fua).with_deallocate(
+            op == Op::WriteZeroes { unmap: true } && self.namespace.zeroes_may_unmap,
+        );
         command.dword12.set(flags.into());
         command.set_blocks(part.start.0, (part.count.0 - 1).try_into().unwrap_or(u16::MAX));
         if !op.has_data() {
