@@ -184,7 +184,7 @@ fn export(
         Some(nqn) => nqn.clone(),
         None => {
             let uuid = identity::derive("subsystem", &[first.info().id.as_bytes()]);
-            format!("nqn.2014-08.org.nvmexpress:uuid:{uuid}").parse()?
+            Nqn::from_uuid(uuid.into_bytes())
         }
     };
     let mut config = SubsystemConfig::new(nqn);

@@ -47,10 +47,7 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let configured = fs::read_to_string("/etc/nvme/hostnqn").ok();
-        let derived = || {
-            let name = format!("nqn.2014-08.org.nvmexpress:uuid:{}", identity::derive("host", &[]));
-            name.parse().expect("a UUID makes a valid NQN")
-        };
+        let derived = || Nqn::from_uuid(identity::derive("host", &[]).into_bytes());
         Self {
             host_nqn: configured.and_then(|name| name.trim().parse().ok()).unwrap_or_else(derived),
             host_id: None,

@@ -34,6 +34,14 @@ impl Nqn {
         Self(Text::terminated("nqn.2014-08.org.nvmexpress.discovery"))
     }
 
+    /// The name that the specification gives to whatever has this UUID.
+    pub fn from_uuid(uuid: [u8; 16]) -> Self {
+        const PREFIX: &str = "nqn.2014-08.org.nvmexpress:uuid:";
+        let mut text = Text::terminated(PREFIX);
+        uuid::Uuid::from_bytes(uuid).hyphenated().encode_lower(&mut text.0[PREFIX.len()..]);
+        Self(text)
+    }
+
     /// The name as a string.
     pub fn as_str(&self) -> &str {
         str::from_utf8(self.0.trimmed()).unwrap_or_default()

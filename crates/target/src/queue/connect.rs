@@ -91,7 +91,12 @@ impl Queue {
                     format!("there is no subsystem {wanted} on {}", self.endpoints.port.address);
                 Refusal::data(offset_of!(ConnectData, subsystem_nqn), reason)
             })?;
-        let nqn = Nqn::try_from(&data.host_nqn)
+        let nqn = match data.host_nqn.trimmed() {
+            // spdk_nvme_perf leaves the name out.
+            [] => Ok(Nqn::from_uuid(data.host_id)),
+            _ => Nqn::try_from(&data.host_nqn),
+        };
+        let nqn = nqn
             .map_err(|error| Refusal::data(offset_of!(ConnectData, host_nqn), error.to_string()))?;
         if !subsystem.admits(&nqn) {
             // The name comes from a stranger, and may be pasted into a shell.

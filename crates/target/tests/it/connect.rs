@@ -22,7 +22,7 @@ fn a_bad_field_of_an_admin_connect_is_named() {
         (Host { subsystem: "nqn.2014-08.org.example:missing", ..host }, IN_DATA | 256),
         (Host { subsystem: "", ..host }, IN_DATA | 256),
         (Host { subsystem: &long, ..host }, IN_DATA | 256),
-        (Host { name: "", ..host }, IN_DATA | 512),
+        (Host { name: "\t", ..host }, IN_DATA | 512),
         (Host { name: &long[..224], ..host }, IN_DATA | 512),
         (Host { name: "two\nlines", ..host }, IN_DATA | 512),
     ] {
@@ -130,4 +130,16 @@ fn a_controller_ends_with_its_admin_queue_and_its_id_is_not_reused_at_once() {
     let successor = rig.host().enable();
     assert_ne!(successor.id, admin.id);
     assert_eq!(outcome(rig.host(), 1, admin.id), (INVALID_PARAMETERS, IN_DATA | 16));
+}
+
+#[test]
+fn a_host_without_a_name_is_known_by_its_id() {
+    let rig = Rig::new();
+    let subsystem = add_subsystem(&rig.target, "closed", false);
+    subsystem.add_port(&rig.port);
+    let host = Host { name: "", id: [0xab; 16], subsystem: "closed", ..rig.host() };
+    assert_eq!(host.try_connect(0, ANY_CONTROLLER).1.status, INVALID_HOST);
+    let name = "nqn.2014-08.org.nvmexpress:uuid:abababab-abab-abab-abab-abababababab";
+    subsystem.allow_host(name.parse().unwrap());
+    host.attach().1.assert_quiet();
 }
