@@ -79,7 +79,8 @@ impl Flight {
 #[derive(Default)]
 pub(crate) struct Flights {
     slots: Slab<Flight>,
-    generation: u16,
+    /// For each slot. With one counter for all, a steady depth would give a slot one ID for ever.
+    generations: Vec<u16>,
     pub ended: VecDeque<(Flight, Completion)>,
 }
 
@@ -93,10 +94,14 @@ impl Flights {
     /// Gives the command its ID.
     #[inline]
     pub fn insert(&mut self, mut flight: Flight) -> &mut Flight {
-        self.generation = (self.generation + 1) % GENERATIONS;
-        let slot =
-            u16::try_from(self.slots.vacant_key()).ok().filter(|&slot| slot < MAX_OUTSTANDING);
-        flight.command.id.set(self.generation << SLOT_BITS | slot.expect("the queue has room"));
+        let key = self.slots.vacant_key();
+        let slot = u16::try_from(key).ok().filter(|&slot| slot < MAX_OUTSTANDING);
+        if key >= self.generations.len() {
+            self.generations.resize(key + 1, 0);
+        }
+        let generation = &mut self.generations[key];
+        *generation = (*generation + 1) % GENERATIONS;
+        flight.command.id.set(*generation << SLOT_BITS | slot.expect("the queue has room"));
         self.slots.vacant_entry().insert(flight)
     }
 
