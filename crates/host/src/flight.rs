@@ -61,12 +61,14 @@ pub(crate) struct Flight {
     pub deadline: Option<Instant>,
     /// How much of the data has been received, or sent or queued to be.
     pub moved: usize,
+    /// Where its first PDU starts and its latest ends, in all that a stream transport sends.
+    pub queued: Range<u64>,
 }
 
 impl Flight {
     #[inline]
     pub fn new(command: Command, buffer: Buffer, owner: usize, deadline: Option<Instant>) -> Self {
-        Self { command, data: 0..buffer.len(), buffer, owner, deadline, moved: 0 }
+        Self { command, data: 0..buffer.len(), buffer, owner, deadline, moved: 0, queued: 0..0 }
     }
 
     /// The part of the data that has not moved.

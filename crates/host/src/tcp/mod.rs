@@ -34,8 +34,8 @@ impl Connection {
 
     /// Sends what is left, then the end of the stream, and discards what comes.
     fn linger(&mut self) -> io::Result<()> {
-        self.stream.send(&mut self.protocol.outbox)?;
-        if self.protocol.outbox.is_empty() {
+        let send = |outbox: &mut Outbox| self.stream.send(outbox).map(|()| outbox.is_empty());
+        if self.protocol.transmit(send)? {
             self.stream.finish();
         }
         self.stream.receive_placed(&mut [], &mut self.waker.buffer(RECEIVE_BYTES)).map(drop)
@@ -67,7 +67,7 @@ impl Transport for Connection {
     }
 
     fn flush(&mut self) -> Result<(), Cause> {
-        match self.stream.send(&mut self.protocol.outbox).map_err(Cause::from) {
+        match self.protocol.transmit(|outbox| self.stream.send(outbox)).map_err(Cause::from) {
             // The next receive ends it, after reading what the target had to say first.
             Err(Cause::Closed) => self.waker.wake(),
             sent => sent?,
@@ -78,7 +78,7 @@ impl Transport for Connection {
     fn close(&mut self) {
         match self.fault {
             Some(fatal) => self.protocol.terminate(fatal),
-            None => self.protocol.outbox = Outbox::default(),
+            None => drop(self.protocol.transmit(std::mem::take)),
         }
         self.is_released();
     }

@@ -10,8 +10,6 @@ use ripstop_tcp::{
 };
 
 const MIN_DATA_PDU: u32 = 4096;
-/// More unsent header bytes than an honest target can cause.
-const MAX_UNSENT_HEADERS: usize = 16 << 20;
 
 /// The data PDU whose payload is arriving.
 #[derive(Clone, Copy, Default)]
@@ -21,7 +19,10 @@ struct Incoming {
 }
 
 pub(super) struct Protocol {
-    pub outbox: Outbox,
+    outbox: Outbox,
+    /// How many bytes have left the outbox. A target can answer only what it has been sent, and
+    /// holding it to that bounds the outbox.
+    sent: u64,
     encoder: Encoder,
     decoder: Decoder,
     digests: Digests,
@@ -45,6 +46,7 @@ impl Protocol {
         let (max_data_pdu, incoming, damaged) = Default::default();
         Self {
             outbox,
+            sent: 0,
             encoder,
             decoder: Decoder::new(Role::Host),
             digests,
@@ -66,12 +68,23 @@ impl Protocol {
         let kind = if goes_along { SglType::IN_CAPSULE } else { SglType::TRANSPORT };
         flight.command.flags |= Command::USES_SGL;
         flight.command.sgl = Sgl::new(kind, wire_length(length));
+        flight.queued.start = self.queued();
         if goes_along {
             flight.moved = length;
             self.send_with(&Pdu::Command(flight.command), flight.buffer.slice(flight.data.clone()));
         } else {
             self.outbox.write(|out| self.encoder.header(out, &Pdu::Command(flight.command), 0));
         }
+        flight.queued.end = self.queued();
+    }
+
+    /// Lets `take` take what it can from the outbox.
+    #[inline]
+    pub fn transmit<T>(&mut self, take: impl FnOnce(&mut Outbox) -> T) -> T {
+        let before = self.outbox.len();
+        let result = take(&mut self.outbox);
+        self.sent += (before - self.outbox.len()) as u64;
+        result
     }
 
     pub fn terminate(&mut self, fatal: Fatal) {
@@ -104,7 +117,7 @@ impl Protocol {
                 Event::Header { pdu, .. } => match pdu {
                     Pdu::Response(completion) => self.end(completion, flights)?,
                     Pdu::Data { transfer, last, success } => {
-                        let flight = expecting(Direction::ToHost, transfer, flights)?;
+                        let flight = self.expecting(Direction::ToHost, transfer, flights)?;
                         if last != (transfer.length as usize == flight.rest().len()) {
                             return Err(Fatal::InvalidField(Field::FLAGS).into());
                         }
@@ -116,9 +129,6 @@ impl Protocol {
                     Pdu::Command(_) => return Err(Fatal::InvalidField(Field::TYPE).into()),
                 },
             }
-        }
-        if self.outbox.written_len() > MAX_UNSENT_HEADERS {
-            return Err(Fatal::LimitExceeded.into());
         }
         Ok(())
     }
@@ -162,10 +172,10 @@ impl Protocol {
     #[inline]
     fn end(&mut self, mut completion: Completion, flights: &mut Flights) -> Result<(), Fatal> {
         let id = completion.command_id.get();
-        let flight = flights.get(id).ok_or(Fatal::InvalidField(Field::RESPONSE_ID))?;
+        let flight = self.find(id, flights).ok_or(Fatal::InvalidField(Field::RESPONSE_ID))?;
         let is_success = completion.status() == Status::SUCCESS;
-        // The buffer of such a read would show its last user's data.
-        if is_success && !flight.rest().is_empty() {
+        // Such a read would show the data of its buffer's last user, and such a write is not stored.
+        if is_success && (!flight.rest().is_empty() || flight.queued.end > self.sent) {
             return Err(Fatal::Sequence);
         }
         if let Some(position) = self.damaged.iter().position(|&damaged| damaged == id) {
@@ -180,7 +190,11 @@ impl Protocol {
 
     /// Queues all the data that an R2T asks for.
     fn answer(&mut self, request: Transfer, flights: &mut Flights) -> Result<(), Fatal> {
-        let flight = expecting(Direction::ToController, request, flights)?;
+        let flight = self.expecting(Direction::ToController, request, flights)?;
+        // The ICReq allows a command one R2T at a time.
+        if flight.queued.end > self.sent {
+            return Err(Fatal::LimitExceeded);
+        }
         let (end, limit) = (flight.moved + request.length as usize, self.max_data_pdu.unwrap_or(0));
         while flight.moved < end {
             let (start, length) = (flight.rest().start, limit.min(end - flight.moved));
@@ -193,6 +207,7 @@ impl Protocol {
             let pdu = Pdu::Data { transfer, last: flight.moved == end, success: false };
             self.send_with(&pdu, flight.buffer.slice(start..start + length));
         }
+        flight.queued.end = self.queued();
         Ok(())
     }
 
@@ -202,25 +217,62 @@ impl Protocol {
         self.outbox.push_buffer(payload.slice(0..payload.len()));
         self.outbox.write(|out| self.encoder.trailer(out, &payload));
     }
+
+    #[inline]
+    fn queued(&self) -> u64 {
+        self.sent + self.outbox.len() as u64
+    }
+
+    /// The command with this ID, if the target can know of it.
+    #[inline]
+    fn find<'a>(&self, id: u16, flights: &'a mut Flights) -> Option<&'a mut Flight> {
+        flights.get(id).filter(|flight| flight.queued.start < self.sent)
+    }
+
+    /// The command that `transfer` names, if that is the next part of its data.
+    #[inline]
+    fn expecting<'a>(
+        &self,
+        direction: Direction,
+        transfer: Transfer,
+        flights: &'a mut Flights,
+    ) -> Result<&'a mut Flight, Fatal> {
+        let flight = self.find(transfer.command_id, flights);
+        let flight = flight.ok_or(Fatal::InvalidField(Field::COMMAND_ID))?;
+        let (offset, length) = (transfer.offset as usize, transfer.length as usize);
+        if flight.command.direction() != direction || flight.rest().is_empty() {
+            Err(Fatal::Sequence)
+        } else if offset.saturating_add(length) > flight.data.len() {
+            Err(Fatal::OutOfRange)
+        } else if offset != flight.moved {
+            Err(Fatal::Sequence)
+        } else if length == 0 || !(length.is_multiple_of(4) || length == flight.rest().len()) {
+            // Only the buffer of a raw command can end within a dword.
+            Err(Fatal::InvalidField(Field::TRANSFER_LENGTH))
+        } else {
+            Ok(flight)
+        }
+    }
 }
 
-/// The command that `transfer` names, if that is the next part of its data.
-#[inline]
-fn expecting(
-    direction: Direction,
-    transfer: Transfer,
-    flights: &mut Flights,
-) -> Result<&mut Flight, Fatal> {
-    let flight = flights.get(transfer.command_id).ok_or(Fatal::InvalidField(Field::COMMAND_ID))?;
-    if flight.command.direction() != direction || flight.rest().is_empty() {
-        Err(Fatal::Sequence)
-    } else if transfer.length == 0 {
-        Err(Fatal::InvalidField(Field::TRANSFER_LENGTH))
-    } else if u64::from(transfer.offset) + u64::from(transfer.length) > flight.data.len() as u64 {
-        Err(Fatal::OutOfRange)
-    } else if transfer.offset as usize != flight.moved {
-        Err(Fatal::Sequence)
-    } else {
-        Ok(flight)
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ripstop_spec::IoOpcode;
+
+    /// Over a socket this takes a target that stops reading and guesses the IDs.
+    #[test]
+    fn a_command_that_has_not_left_cannot_be_answered() {
+        let (mut protocol, mut flights) = (Protocol::new(Digests::default()), Flights::default());
+        protocol.transmit(std::mem::take);
+        let flush = Flight::new(Command::new(IoOpcode::FLUSH.0, 1), Buffer::default(), 0, None);
+        let flush = flights.insert(flush);
+        protocol.send(flush, 0);
+        let mut answer = Completion { command_id: flush.command.id, ..Completion::default() };
+        answer.set_status(Status::INTERNAL_ERROR, false);
+        let unknown = Fatal::InvalidField(Field::RESPONSE_ID);
+        assert_eq!(protocol.end(answer, &mut flights), Err(unknown));
+        protocol.transmit(std::mem::take);
+        assert_eq!(protocol.end(answer, &mut flights), Ok(()));
     }
 }
