@@ -21,7 +21,8 @@ pub(crate) struct Connection {
     waker: Waker,
     /// What the target did wrong.
     fault: Option<Fatal>,
-    released: bool,
+    /// The first error of the socket. After any error, a socket reads as if the peer had closed it.
+    end: Option<Cause>,
 }
 
 impl Connection {
@@ -29,7 +30,12 @@ impl Connection {
         let protocol =
             Protocol::new(Digests { header: options.header_digest, data: options.data_digest });
         let stream = TcpStream::connect(address, waker)?;
-        Ok(Self { protocol, stream, waker: waker.clone(), fault: None, released: false })
+        Ok(Self { protocol, stream, waker: waker.clone(), fault: None, end: None })
+    }
+
+    #[cold]
+    fn ended(&mut self, error: io::Error) -> Cause {
+        self.end.get_or_insert(error.into()).clone()
     }
 
     /// Sends what is left, then the end of the stream, and discards what comes.
@@ -56,8 +62,8 @@ impl Transport for Connection {
             return Ok(());
         }
         let mut scratch = self.waker.buffer(RECEIVE_BYTES);
-        let (placed, input) =
-            self.stream.receive_placed(self.protocol.place(flights), &mut scratch)?;
+        let received = self.stream.receive_placed(self.protocol.place(flights), &mut scratch);
+        let (placed, input) = received.map_err(|error| self.ended(error))?;
         self.protocol.placed(placed, flights);
         let consumed = self.protocol.consume(input, flights);
         if let Err(Cause::Protocol(fatal)) = consumed {
@@ -67,7 +73,8 @@ impl Transport for Connection {
     }
 
     fn flush(&mut self) -> Result<(), Cause> {
-        match self.protocol.transmit(|outbox| self.stream.send(outbox)).map_err(Cause::from) {
+        let sent = self.protocol.transmit(|outbox| self.stream.send(outbox));
+        match sent.map_err(|error| self.ended(error)) {
             // The next receive ends it, after reading what the target had to say first.
             Err(Cause::Closed) => self.waker.wake(),
             sent => sent?,
@@ -84,9 +91,40 @@ impl Transport for Connection {
     }
 
     fn is_released(&mut self) -> bool {
+        if self.end.is_none()
+            && let Err(error) = self.linger()
+        {
+            self.ended(error);
+        }
         // Any other error says nothing about what the target is doing.
-        self.released =
-            self.released || matches!(self.linger().map_err(Cause::from), Err(Cause::Closed));
-        self.released
+        matches!(self.end, Some(Cause::Closed | Cause::Refused))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ripstop_reactor::{Engine, Reactor};
+    use std::net::TcpListener;
+    use std::time::Duration;
+
+    /// Making a real socket time out takes minutes, or a firewall.
+    #[test]
+    fn the_end_of_a_stream_that_has_timed_out_releases_nothing() {
+        let mut reactor = Reactor::new(Engine::Auto).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let (address, waker) = (listener.local_addr().unwrap(), reactor.waker(0));
+        for has_timed_out in [false, true] {
+            let mut connection = Connection::open(address, &Options::default(), &waker).unwrap();
+            drop(listener.accept().unwrap());
+            while !connection.stream.is_closed() {
+                reactor.turn(Some(Duration::from_secs(1)), &mut Vec::new()).unwrap();
+            }
+            if has_timed_out {
+                connection.ended(io::ErrorKind::TimedOut.into());
+            }
+            connection.close();
+            assert_eq!(connection.is_released(), !has_timed_out);
+        }
     }
 }
