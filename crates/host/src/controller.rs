@@ -8,7 +8,7 @@ use ripstop_spec::fabrics::{FabricsType, MAX_CONTROLLER_ID, PropertyCommand};
 use ripstop_spec::features::{FeatureId, notices};
 use ripstop_spec::identify::{self, Cns, ControllerType};
 use ripstop_spec::properties::{Capabilities, Configuration, ControllerStatus, Property};
-use ripstop_spec::{AdminOpcode, Command, PAGE_SIZE, VERSION_2_0};
+use ripstop_spec::{AdminOpcode, Command, PAGE_SIZE, Status, VERSION_2_0};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
@@ -128,10 +128,19 @@ impl Controller {
     }
 }
 
-/// Lets the controller refuse a command that the path can do without.
+/// Lets the controller refuse a command that the path can do without. A failure that may pass,
+/// such as a bad digest, is no refusal: to take it for one could change a namespace's identity.
 pub(crate) fn optional<T>(result: Result<T, Cause>) -> Result<Option<T>, Cause> {
+    let is_refusal = |status: Status| {
+        let is_command_specific = status.0 >> 8 == 1;
+        is_command_specific
+            || [Status::INVALID_OPCODE, Status::INVALID_FIELD, Status::INVALID_NAMESPACE]
+                .contains(&status)
+    };
     match result {
-        Err(Cause::Rejected(name, _)) if name != "Keep Alive" => Ok(None),
+        Err(Cause::Rejected(name, status)) if name != "Keep Alive" && is_refusal(status) => {
+            Ok(None)
+        }
         result => result.map(Some),
     }
 }

@@ -4,10 +4,10 @@ use crate::Cause;
 use crate::admin::Admin;
 use crate::controller::{Controller, optional};
 use ripstop_bdev::{BlockSize, Blocks, Info, Uuid, WriteCache, identity};
-use ripstop_spec::ALL_NAMESPACES;
 use ripstop_spec::features::notices;
 use ripstop_spec::identify::{self, Cns, DescriptorType};
 use ripstop_spec::log::{AnaGroup, AnaHeader, AnaState, LogId, MAX_CHANGED_NAMESPACES};
+use ripstop_spec::{ALL_NAMESPACES, Status};
 use std::collections::BTreeMap;
 use zerocopy::FromBytes;
 use zerocopy::little_endian::U32;
@@ -54,15 +54,15 @@ pub(crate) async fn scan(
     let groups = ana_groups(admin, controller).await?;
     let mut found = Vec::new();
     for id in active_ids(admin).await? {
-        // It may have gone since it was listed.
-        let Some(data) = optional(admin.identify::<identify::Namespace>(Cns::NAMESPACE, id).await)?
-        else {
-            continue;
+        // It may go at any time after it was listed.
+        let data = optional(admin.identify::<identify::Namespace>(Cns::NAMESPACE, id).await)?;
+        let Some(data) = data.filter(|data| data.size != 0) else { continue };
+        let descriptors = match admin.identify(Cns::NAMESPACE_DESCRIPTORS, id).await {
+            Err(Cause::Rejected(_, Status::INVALID_NAMESPACE)) => continue,
+            answer => optional(answer)?.unwrap_or([0; identify::SIZE]),
         };
-        let descriptors = optional(admin.identify(Cns::NAMESPACE_DESCRIPTORS, id).await)?;
-        match describe(controller, id, &data, &descriptors.unwrap_or([0; identify::SIZE])) {
+        match describe(controller, id, &data, &descriptors) {
             Err(why) => tracing::warn!("ignoring namespace {id}, which {why}"),
-            Ok(_) if data.size == 0 => {}
             Ok(namespace) => {
                 let state = groups
                     .as_ref()
@@ -120,11 +120,11 @@ fn describe(
     descriptors: &[u8],
 ) -> Result<Namespace, &'static str> {
     let format = data.formats[usize::from(data.formatted & 0xf | data.formatted >> 1 & 0x30)];
-    let block_size = match 1u64.checked_shl(format.block_shift.into()).and_then(BlockSize::new) {
-        Some(block_size) if block_size.get() <= controller.max_transfer => block_size,
-        _ if data.size == 0 => BlockSize::DEFAULT,
-        _ => return Err("has an unusable block size"),
-    };
+    let block_size = 1u64
+        .checked_shl(format.block_shift.into())
+        .and_then(BlockSize::new)
+        .filter(|block_size| block_size.get() <= controller.max_transfer)
+        .ok_or("has an unusable block size")?;
     if format.metadata_size != 0 {
         return Err("has metadata in its blocks");
     }
