@@ -94,8 +94,10 @@ impl Controller {
             let limits: identify::NvmController =
                 optional(admin.identify(Cns::COMMAND_SET_CONTROLLER, 0).await)?.unwrap_or_default();
             controller.max_write_zeroes = limit(limits.write_zeroes_shift);
+            // An unmap has one range, so both limits bind it.
+            let total = limits.max_total_blocks.get().try_into().unwrap_or(u32::MAX);
             controller.max_unmap_blocks =
-                Some(limits.max_range_blocks.get()).filter(|&most| most != 0);
+                [limits.max_range_blocks.get(), total].into_iter().filter(|&most| most != 0).min();
         }
         let wanted = u32::from(WANTED_QUEUES - 1) * 0x1_0001;
         let granted = set_feature(admin, FeatureId::NUMBER_OF_QUEUES, wanted).await?;
