@@ -1,7 +1,9 @@
 //! A remote namespace for programs that just want a file.
 
 use crate::{Session, Uri};
-use ripstop_bdev::{Access, Blocks, Channel, Extent, Info, Lba, Op, Request, Submitted};
+use ripstop_bdev::{
+    Access, Blocks, Channel, Claim, Error, Extent, Info, Lba, Op, Request, Submitted,
+};
 use ripstop_reactor::{Buffer, Engine, Reactor, Waker};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
@@ -16,6 +18,7 @@ const MAX_CALL: usize = 4 << 20;
 /// only [`flush`](Write::flush) makes writes stable.
 pub struct Disk {
     channel: Channel,
+    claim: Claim,
     session: Session,
     position: u64,
     waker: Waker,
@@ -38,8 +41,9 @@ impl Disk {
         let device = session.device(&session.namespace()?);
         let access = if device.info().read_only { Access::Read } else { Access::Write };
         let waker = reactor.waker(1);
-        let channel = device.claim(access, "a Disk").map_err(io::Error::other)?.channel(&waker)?;
-        Ok(Self { channel, session, position: 0, waker, reactor, woken: Vec::new() })
+        let claim = device.claim(access, "a Disk").map_err(io::Error::other)?;
+        let channel = claim.channel(&waker)?;
+        Ok(Self { channel, claim, session, position: 0, waker, reactor, woken: Vec::new() })
     }
 
     /// Its size, block size and identity.
@@ -77,6 +81,11 @@ impl Disk {
         loop {
             state = match state {
                 Submitted::Done(completion) => {
+                    // A channel that has given up fails requests at once until a path works, and
+                    // here a path gets no time to connect but while a request waits.
+                    if completion.result == Err(Error::Unreachable) {
+                        self.channel = self.claim.channel(&self.waker)?;
+                    }
                     completion.result?;
                     return Ok(completion.request.buffer);
                 }
