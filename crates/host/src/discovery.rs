@@ -2,7 +2,6 @@
 
 use crate::admin::{Admin, Task};
 use crate::controller::Controller;
-use crate::uri::DEFAULT_PORT;
 use crate::{Cause, Error, Options, Uri};
 use ripstop_reactor::{Engine, Reactor, Waker};
 use ripstop_spec::Nqn;
@@ -13,8 +12,8 @@ use zerocopy::FromBytes;
 
 /// The most services that are asked, so that referrals come to an end.
 const MAX_SERVICES: usize = 64;
-/// The most entries that are kept.
-const MAX_ENTRIES: usize = 1 << 17;
+/// The most entries that are kept, which take 32 MiB.
+const MAX_ENTRIES: usize = 1 << 15;
 /// How often a log is read again because it changed meanwhile.
 const MAX_ATTEMPTS: usize = 10;
 
@@ -72,8 +71,9 @@ async fn search(
                 }
             };
         for entry in entries.into_iter().take(MAX_ENTRIES - found.len()) {
-            let text = [&entry.subsystem_nqn, &entry.address].map(ToString::to_string);
-            if seen.insert((entry.transport, entry.kind, entry.service.to_string(), text)) {
+            let text =
+                [entry.subsystem_nqn.trimmed(), entry.address.trimmed(), entry.service.trimmed()];
+            if seen.insert((entry.transport, entry.kind, text.map(<[u8]>::to_vec))) {
                 let referral = referral(&entry)
                     .filter(|(address, _)| services.iter().all(|(known, _)| known != address));
                 services.extend(referral.filter(|_| services.len() < MAX_SERVICES));
@@ -88,7 +88,7 @@ fn referral(entry: &DiscoveryEntry) -> Option<(SocketAddr, Nqn)> {
     if entry.kind != SubsystemType::REFERRAL || entry.transport != TransportType::TCP {
         return None;
     }
-    let port = entry.service.to_string().parse().unwrap_or(DEFAULT_PORT);
+    let port = entry.service.to_string().parse().ok()?;
     let name = Nqn::try_from(&entry.subsystem_nqn).unwrap_or_else(|_| Nqn::discovery());
     Some((SocketAddr::new(entry.address.to_string().parse().ok()?, port), name))
 }
@@ -138,4 +138,24 @@ async fn read_log(admin: &Admin, options: &Options) -> Result<Vec<DiscoveryEntry
         }
     }
     Err(Cause::Unusable("changes its discovery log faster than it can be read"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use ripstop_spec::Text;
+
+    #[test]
+    fn a_referral_must_say_where_it_leads() {
+        let leads_to = |address, service| {
+            let mut entry = DiscoveryEntry::default();
+            (entry.kind, entry.transport) = (SubsystemType::REFERRAL, TransportType::TCP);
+            (entry.address, entry.service) = (Text::padded(address), Text::padded(service));
+            referral(&entry).map(|(address, _)| address.to_string())
+        };
+        assert_eq!(leads_to("::1", "8009").as_deref(), Some("[::1]:8009"));
+        for (address, service) in [("::1", ""), ("::1", "65536"), ("", "1"), ("localhost", "1")] {
+            assert_eq!(leads_to(address, service), None);
+        }
+    }
 }

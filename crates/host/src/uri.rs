@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::time::Duration;
 
-pub(crate) const DEFAULT_PORT: u16 = 4420;
+const DEFAULT_PORT: u16 = 4420;
 const OPTIONS: &str = "nsid, path, policy, hostnqn, hostid, digest, queues, keep-alive, \
                        connect-timeout, timeout and fail-after";
 
