@@ -3,6 +3,7 @@
 use crate::{Options, Policy};
 use percent_encoding::percent_decode_str;
 use ripstop_spec::Nqn;
+use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 use std::time::Duration;
@@ -88,21 +89,26 @@ impl FromStr for Uri {
     type Err = InvalidUri;
 
     fn from_str(text: &str) -> Result<Self, InvalidUri> {
-        let decode = |part| percent_decode_str(part).decode_utf8_lossy();
         let rest = text.strip_prefix("nvme+tcp://");
         let rest = rest.ok_or_else(|| InvalidUri("write nvme+tcp://HOST[:PORT]/NQN".into()))?;
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, name) = rest.split_once('/').unwrap_or((rest, ""));
-        let subsystem = if name.is_empty() { Ok(Nqn::discovery()) } else { decode(name).parse() };
+        let name = decode(name).map_err(InvalidUri)?;
+        let subsystem = if name.is_empty() { Ok(Nqn::discovery()) } else { name.parse() };
         let subsystem = subsystem.map_err(|error| InvalidUri(error.to_string()))?;
 
         let mut uri = Self::new(resolve(authority).map_err(InvalidUri)?, subsystem);
         for option in query.split('&').filter(|option| !option.is_empty()) {
             let (name, value) = option.split_once('=').unwrap_or((option, ""));
-            uri.set(name, &decode(value)).map_err(|why| InvalidUri(format!("{option}: {why}")))?;
+            let set = decode(value).and_then(|value| uri.set(name, &value));
+            set.map_err(|why| InvalidUri(format!("{option}: {why}")))?;
         }
         Ok(uri)
     }
+}
+
+fn decode(text: &str) -> Result<Cow<'_, str>, String> {
+    percent_decode_str(text).decode_utf8().map_err(|_| format!("{text} does not decode to UTF-8"))
 }
 
 /// Of the addresses of a name, IPv4 comes first.
