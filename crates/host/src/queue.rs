@@ -129,7 +129,8 @@ impl Queue {
     /// The next command that has its answer.
     #[inline]
     pub fn next_ended(&mut self) -> Option<(Flight, Completion)> {
-        self.flights.ended.pop_front()
+        // Connect is the queue's own, even if the connection failed right after its answer.
+        self.flights.ended.pop_front_if(|_| self.opening.is_none())
     }
 
     /// Sends what is queued, and arms the timer. Call it last before the reactor may sleep.
