@@ -1,0 +1,106 @@
+//! Steady I/O allocates nothing on the host's thread.
+
+#![allow(unsafe_code)]
+
+#[expect(dead_code)]
+#[path = "it/server.rs"]
+mod server;
+
+use ripstop_bdev::testing::{blocks, engines};
+use ripstop_bdev::{Access, Channel, Completion, Op, Request, Submitted};
+use ripstop_host::{IoQueue, Namespace, Session};
+use ripstop_reactor::{Reactor, Waker};
+use server::{MIB, SUBSYSTEM, Server, ram};
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: the system's allocator does all the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller has made the same promises.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
+        // SAFETY: the caller has made the same promises.
+        unsafe { System.dealloc(address, layout) }
+    }
+}
+
+enum Layer {
+    Device(Box<Channel>),
+    Raw(Box<IoQueue>, Namespace),
+}
+
+impl Layer {
+    fn submit(&mut self, request: Request) -> Submitted {
+        match self {
+            Self::Device(channel) => channel.submit(request),
+            Self::Raw(queue, namespace) => queue.submit(namespace, request),
+        }
+    }
+
+    fn poll(&mut self) -> Option<Completion> {
+        match self {
+            Self::Device(channel) => channel.poll(),
+            Self::Raw(queue, _) => queue.poll(),
+        }
+    }
+}
+
+/// Each operation, with data in the capsule, after an R2T and split in two.
+fn requests(waker: &Waker) -> impl Iterator<Item = Request> {
+    let ops = [Op::Read, Op::Write, Op::WriteZeroes { unmap: true }, Op::Unmap];
+    let sized = move |count: usize| {
+        let buffer = |op: Op| waker.buffer(if op.has_data() { count * 512 } else { 0 });
+        ops.map(|op| Request::new(op, blocks(0..count as u64), buffer(op)))
+    };
+    [8, 8, 8, 8, 128, 512].into_iter().flat_map(sized).chain([Request::flush()])
+}
+
+#[test]
+fn steady_io_allocates_nothing() {
+    let server = Server::configured(&ram(MIB), |config| config.limits.max_transfer = 128 << 10);
+    let cases = [("none", false), ("none", true), ("both", false), ("both", true)];
+    for (engine, (digest, is_raw)) in engines().into_iter().flat_map(|it| cases.map(|c| (it, c))) {
+        let uri = format!("nvme+tcp://{}/{SUBSYSTEM}?digest={digest}", server.address);
+        let (mut reactor, mut woken) = (Reactor::new(engine).unwrap(), Vec::new());
+        let mut session = Session::connect(&uri.parse().unwrap(), &mut reactor).unwrap();
+        let (waker, namespace) = (reactor.waker(1), session.namespace().unwrap());
+        let mut layer = if is_raw {
+            Layer::Raw(session.handle().io_queue(&waker).into(), namespace)
+        } else {
+            let claim = session.device(&namespace).claim(Access::Write, "a test").unwrap();
+            Layer::Device(claim.channel(&waker).unwrap().into())
+        };
+        let mut allocations_in_a_round = || {
+            let (before, mut outstanding) = (ALLOCATIONS.get(), 0);
+            for request in requests(&waker) {
+                assert!(matches!(layer.submit(request), Submitted::Pending));
+                outstanding += 1;
+            }
+            while outstanding > 0 {
+                reactor.turn(None, &mut woken).unwrap();
+                while session.poll().is_some() {}
+                while let Some(completion) = layer.poll() {
+                    completion.result.unwrap();
+                    outstanding -= 1;
+                }
+            }
+            ALLOCATIONS.get() - before
+        };
+        assert!(allocations_in_a_round() > 0, "the counter misses this thread");
+        // Pools and tables grow until they have met the busiest moment, and the scheduler decides
+        // when that comes. What is allocated for a command shows in every round.
+        let is_steady = (0..30).any(|_| (0..5).all(|_| allocations_in_a_round() == 0));
+        assert!(is_steady, "on {engine}, digest={digest}, raw: {is_raw}");
+    }
+}

@@ -1,0 +1,26 @@
+//! The initiator against our own target, and against a scripted one that can lie.
+
+mod host;
+mod mock;
+mod relay;
+#[path = "../../../reactor/tests/it/seccomp.rs"]
+mod seccomp;
+mod server;
+
+mod absurd;
+mod ana;
+mod conformance;
+mod connect;
+mod discovery;
+mod disk;
+mod durability;
+mod examples;
+mod fence;
+mod lies;
+mod multipath;
+mod namespaces;
+mod other_targets;
+mod outage;
+mod random;
+mod raw;
+mod uri;
