@@ -4,6 +4,7 @@
 
 use parking_lot::Mutex;
 use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::{Errno, retry_on_intr};
 use rustix::ioctl::{Setter, ioctl, opcode};
 use std::fs::File;
 use std::io;
@@ -14,15 +15,28 @@ use std::os::fd::{AsRawFd, RawFd};
 #[derive(Debug)]
 pub struct DiskFile {
     file: File,
-    /// The error of the first sync that failed. Holding the lock serialises the syncs, because
-    /// the kernel reports a failed write-back to only one of them and then forgets it.
-    sync_error: Mutex<Option<rustix::io::Errno>>,
+    syncs: Syncs,
+}
+
+/// Runs the syncs of a file one at a time, and keeps the first error. The kernel reports a
+/// failed write-back to only one sync, and then forgets it.
+#[derive(Debug, Default)]
+struct Syncs(Mutex<Option<Errno>>);
+
+impl Syncs {
+    fn run(&self, sync: impl FnMut() -> Result<(), Errno>) -> Result<(), Errno> {
+        let mut error = self.0.lock();
+        if error.is_none() {
+            *error = retry_on_intr(sync).err();
+        }
+        error.map_or(Ok(()), Err)
+    }
 }
 
 impl DiskFile {
     /// Takes over `file`.
     pub fn new(file: File) -> Self {
-        Self { file, sync_error: Mutex::new(None) }
+        Self { file, syncs: Syncs::default() }
     }
 
     pub(super) fn descriptor(&self) -> RawFd {
@@ -30,11 +44,7 @@ impl DiskFile {
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {
-        let mut error = self.sync_error.lock();
-        if error.is_none() {
-            *error = rustix::io::retry_on_intr(|| rustix::fs::fdatasync(&self.file)).err();
-        }
-        error.map_or(Ok(()), |error| Err(error.into()))
+        Ok(self.syncs.run(|| rustix::fs::fdatasync(&self.file))?)
     }
 
     pub(super) fn allocate(&self, mode: FallocateFlags, range: Range<u64>) -> io::Result<()> {
@@ -47,5 +57,30 @@ impl DiskFile {
         let range = [range.start, range.end - range.start];
         // SAFETY: BLKDISCARD reads a start and a length, and writes no memory.
         Ok(unsafe { ioctl(&self.file, Setter::<BLKDISCARD, [u64; 2]>::new(range)) }?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::sync::mpsc;
+    use std::thread;
+    use std::time::Duration;
+
+    #[test]
+    fn a_sync_does_not_succeed_beside_one_that_has_taken_the_error() {
+        let syncs = &Syncs::default();
+        let (began, has_begun) = mpsc::channel();
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                syncs.run(|| {
+                    began.send(()).unwrap();
+                    thread::sleep(Duration::from_millis(100));
+                    Err(Errno::IO)
+                })
+            });
+            has_begun.recv().unwrap();
+            assert_eq!(syncs.run(|| Ok(())), Err(Errno::IO));
+        });
     }
 }
