@@ -51,8 +51,9 @@ fn entry(subsystem: &Nqn, port_id: u16, address: SocketAddr) -> DiscoveryEntry {
     entry.address_family =
         if address.is_ipv4() { AddressFamily::IPV4 } else { AddressFamily::IPV6 };
     entry.kind = SubsystemType::NVM;
-    // No secure channel is required, and flow control can be switched off.
-    entry.requirements = 0b110;
+    // Flow control can be switched off. A secure channel is left unspecified, because nvme-cli
+    // takes "not required" as an offer of TLS.
+    entry.requirements = 0b100;
     entry.port_id.set(port_id);
     entry.controller_id.set(ANY_CONTROLLER);
     entry.max_admin_queue_size.set(Limits::ADMIN_QUEUE_SIZE);

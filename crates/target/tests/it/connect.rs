@@ -22,7 +22,7 @@ fn a_bad_field_of_an_admin_connect_is_named() {
         (Host { subsystem: "nqn.2014-08.org.example:missing", ..host }, IN_DATA | 256),
         (Host { subsystem: "", ..host }, IN_DATA | 256),
         (Host { subsystem: &long, ..host }, IN_DATA | 256),
-        (Host { name: "\t", ..host }, IN_DATA | 512),
+        (Host { name: "a\tb", ..host }, IN_DATA | 512),
         (Host { name: &long[..224], ..host }, IN_DATA | 512),
         (Host { name: "two\nlines", ..host }, IN_DATA | 512),
     ] {

@@ -32,7 +32,7 @@ fn an_entry_says_how_to_connect() {
     let mut admin = discover(Host { digests: BOTH_DIGESTS, ..rig.host() });
     let mut expected = vec![0; 1024];
     // TCP, IPv4, an NVM subsystem, TREQ, port 1, any controller, and ASQSZ.
-    expected.put(0, [3, 1, 2, 0b110, 1, 0, 0xff, 0xff, 128, 0]);
+    expected.put(0, [3, 1, 2, 0b100, 1, 0, 0xff, 0xff, 128, 0]);
     expected.put(32, format!("{:<32}", rig.port.address().port()));
     expected.put(256, SUBSYSTEM);
     expected.put(512, format!("{:256}", "127.0.0.1"));

@@ -57,7 +57,8 @@ serve ram:1M --listen 0.0.0.0:4420 --listen '[::]:4420' --allow-any-host
 for address in 10.0.2.15 127.0.0.1 fd00::15; do
 	prints 'Number of Records 1,' "^traddr: +$address\$" '^trsvcid: 4420$' -- \
 		nvme discover -t tcp -a $address -s 4420
-	connect $address 4420 "$nqn"
+	nvme connect-all -t tcp -a $address -s 4420 --keep-alive-tmo 120
+	await_disk "$nqn"
 	round_trip "via$address"
 	disconnect
 done
