@@ -4,7 +4,7 @@ use crate::flight::{Flight, Flights};
 use crate::transport::{self, Transport};
 use crate::{Cause, Options};
 use ripstop_reactor::Waker;
-use ripstop_spec::fabrics::{ADMIN_IN_CAPSULE_SIZE, Connect, ConnectData, FabricsType};
+use ripstop_spec::fabrics::{Connect, ConnectData, FabricsType};
 use ripstop_spec::{AdminOpcode, Command, Completion, IoOpcode, Nqn, Status};
 use std::mem::offset_of;
 use std::net::SocketAddr;
@@ -31,8 +31,9 @@ struct Opening {
     /// Waits for the transport's handshake.
     connect: Option<Flight>,
     deadline: Instant,
+    address: SocketAddr,
     subsystem: Nqn,
-    host: Nqn,
+    options: Options,
 }
 
 pub(crate) struct Queue {
@@ -70,8 +71,9 @@ impl Queue {
         let opening = Opening {
             connect: Some(Flight::new(zerocopy::transmute!(connect), buffer, 0, None)),
             deadline: waker.now() + options.connect_timeout,
+            address: plan.address,
             subsystem: plan.subsystem.clone(),
-            host: options.host_nqn.clone(),
+            options: options.clone(),
         };
         waker.wake();
         Ok(Self {
@@ -116,10 +118,11 @@ impl Queue {
 
     /// Acts on what has arrived, and then on the clock.
     pub fn receive(&mut self) -> Result<(), Cause> {
-        self.transport.receive(&mut self.flights)?;
+        let mut result = self.transport.receive(&mut self.flights);
         if self.opening.is_some() {
-            self.go_on_opening()?;
+            result = result.and_then(|()| self.go_on_opening()).or_else(|why| self.reopen(why));
         }
+        result?;
         if self.next_expiry.is_some_and(|next| next <= self.waker.now()) {
             self.check_deadlines()?;
         }
@@ -161,7 +164,7 @@ impl Queue {
     fn go_on_opening(&mut self) -> Result<(), Cause> {
         let Some(opening) = &mut self.opening else { return Ok(()) };
         if let Some(connect) = opening.connect.take_if(|_| self.transport.is_established()) {
-            self.transport.send(self.flights.insert(connect), ADMIN_IN_CAPSULE_SIZE);
+            self.transport.send(self.flights.insert(connect), self.in_capsule);
         }
         let Some((_, answer)) = self.flights.ended.pop_front() else {
             let is_late = self.waker.now() >= opening.deadline;
@@ -181,7 +184,7 @@ impl Queue {
                 Ok(())
             }
             (Status::CONNECT_INVALID_HOST, _) => {
-                Err(Cause::HostNotAllowed(opening.host.clone().into()))
+                Err(Cause::HostNotAllowed(opening.options.host_nqn.clone().into()))
             }
             (Status::CONNECT_INVALID_PARAMETERS, result)
                 if result & 0xffff_ffff == BAD_SUBSYSTEM =>
@@ -190,6 +193,30 @@ impl Queue {
             }
             (status, _) => Err(Cause::Rejected("Connect", status)),
         }
+    }
+
+    /// An admin queue must take data in a capsule, but a Linux port with an inline data size of
+    /// zero does not. It fails Connect and hangs up, which may overtake the answer.
+    #[cold]
+    fn reopen(&mut self, cause: Cause) -> Result<(), Cause> {
+        let may_help = self.is_admin
+            && self.in_capsule > 0
+            && matches!(cause, Cause::Closed | Cause::Rejected(_, Status::SGL_OFFSET_INVALID));
+        let Some(opening) = self.opening.as_ref().filter(|it| may_help && it.connect.is_none())
+        else {
+            return Err(cause);
+        };
+        let plan = Plan {
+            address: opening.address,
+            subsystem: &opening.subsystem,
+            options: &opening.options,
+            controller_id: self.controller_id,
+            queue_id: 0,
+            depth: self.depth.try_into().unwrap_or(u16::MAX),
+            in_capsule: 0,
+        };
+        *self = Self::open(&plan, &self.waker)?;
+        Ok(())
     }
 
     #[cold]
