@@ -30,7 +30,7 @@ impl Generator {
         let mut random = Rng::new();
         let (run, slots) = (random.u64(..), info.bytes() / load.io_size as u64);
         let mut pattern = Buffer::default();
-        if !matches!(load.workload, Workload::Unmap | Workload::WriteZeroes | Workload::Flush) {
+        if load.workload.has_data() {
             pattern = waker.buffer(load.io_size);
             Stamp { run, offset: 0, generation: 0 }.write(&mut pattern);
         }

@@ -95,9 +95,13 @@ impl Job {
     pub fn poll(&mut self) {
         // The completions of one poll arrived together, so one look at the clock serves them all.
         let mut completion = self.port.poll();
-        let now = Instant::now();
+        let mut now = Instant::now();
         let mut budget = STARTS_PER_TURN;
         while let Some(ended) = completion {
+            // Unless one was started in this very poll, and so would seem to take no time.
+            if self.started[ended.request.tag] >= now {
+                now = Instant::now();
+            }
             self.end(ended, now);
             self.fill(now, &mut budget);
             completion = self.port.poll();

@@ -46,6 +46,11 @@ impl Workload {
         ("write_zeroes", Self::WriteZeroes),
     ];
 
+    /// Whether its requests carry data.
+    pub(crate) fn has_data(self) -> bool {
+        !matches!(self, Self::Unmap | Self::WriteZeroes | Self::Flush)
+    }
+
     /// Its name, as SPDK's tools spell it.
     pub fn name(self) -> &'static str {
         Self::NAMES.iter().find(|(_, workload)| *workload == self).map_or("", |(name, _)| name)

@@ -1,7 +1,7 @@
 //! Runs a load: a thread for each core, and the clock on the caller's.
 
 use crate::job::{Gauge, Job, Phase};
-use crate::{Load, Subject, Tally, Workload};
+use crate::{Load, Subject, Tally};
 use ripstop_reactor::{Core, Reactor, Sender, mailbox};
 use rustix::time::{ClockId, clock_gettime};
 use std::sync::atomic::Ordering::Relaxed;
@@ -47,12 +47,26 @@ impl Report {
     }
 }
 
+/// The cores that are running. They drain when this is dropped, so that a panic on the caller's
+/// thread does not wait for them for ever.
+struct Crew(Vec<Sender<Phase>>);
+
+impl Crew {
+    fn enter(&self, phase: Phase) {
+        self.0.iter().for_each(|core| core.send(phase));
+    }
+}
+
+impl Drop for Crew {
+    fn drop(&mut self) {
+        self.enter(Phase::Drain);
+    }
+}
+
 impl Load {
     /// Why the load cannot be put on `subject`, if it cannot.
     pub fn check(&self, subject: &Subject) -> Result<(), String> {
         let (info, size) = (subject.info(), self.io_size);
-        let has_data =
-            !matches!(self.workload, Workload::Unmap | Workload::WriteZeroes | Workload::Flush);
         if size == 0 || !size.is_multiple_of(info.block_size.get()) {
             Err(format!(
                 "{size} bytes are not whole {}-byte blocks; give a multiple of that",
@@ -61,7 +75,7 @@ impl Load {
         } else if size as u64 > info.bytes() {
             Err(format!("it is smaller than one request of {size} bytes; give a smaller size"))
         } else if self.depth == 0
-            || (has_data && size.saturating_mul(self.depth) > MAX_BUFFER_BYTES)
+            || (self.workload.has_data() && size.saturating_mul(self.depth) > MAX_BUFFER_BYTES)
         {
             Err("the depth must be at least 1, and depth times size at most 4 GiB".into())
         } else {
@@ -91,17 +105,16 @@ impl Load {
             });
             let threads: Vec<_> = threads.collect();
             drop(ready);
-            let orders: Vec<Sender<Phase>> = orders.iter().collect();
-            let enter = |phase| orders.iter().for_each(|core| core.send(phase));
+            let crew = Crew(orders.iter().collect());
 
             let mut cpu_cores = 0.0;
-            if orders.len() == cores.len() && self.watch(true, &gauges, &mut progress) {
-                enter(Phase::Measure);
+            if crew.0.len() == cores.len() && self.watch(true, &gauges, &mut progress) {
+                crew.enter(Phase::Measure);
                 let (start, cpu) = (Instant::now(), cpu_time());
                 self.watch(false, &gauges, &mut progress);
                 cpu_cores = (cpu_time() - cpu).div_duration_f64(start.elapsed());
             }
-            enter(Phase::Drain);
+            drop(crew);
 
             let join = |thread: thread::ScopedJoinHandle<'_, _>| {
                 thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))

@@ -22,8 +22,7 @@ pub(crate) struct Probe {
 
 pub(crate) struct Ledger {
     places: Vec<Place>,
-    /// How many slots of the device lie between places.
-    stride: u64,
+    slots: u64,
     /// The places that have been written, in the order of their first write.
     written: Vec<u32>,
     busy: usize,
@@ -35,7 +34,7 @@ impl Ledger {
         let count = u32::try_from(slots).unwrap_or(u32::MAX).min(MAX_PLACES);
         let (places, written) =
             (vec![Place::default(); count as usize], Vec::with_capacity(count as usize));
-        Self { places, stride: slots / u64::from(count), written, busy: 0 }
+        Self { places, slots, written, busy: 0 }
     }
 
     /// A write anywhere, a write over an earlier one, or a read of one. `None` if all are busy.
@@ -70,16 +69,38 @@ impl Ledger {
 
     /// Takes note that a probe has ended, and returns the generation that its place holds.
     pub fn end(&mut self, slot: u64) -> u32 {
-        let place = &mut self.places[usize::try_from(slot / self.stride).unwrap_or(usize::MAX)];
+        let index = (u128::from(slot) * self.places.len() as u128).div_ceil(self.slots.into());
+        let place = &mut self.places[usize::try_from(index).unwrap_or(usize::MAX)];
         place.is_busy = false;
         self.busy -= 1;
         place.generation
     }
 
     fn begin(&mut self, index: usize, is_write: bool) -> Probe {
+        let slot = index as u128 * u128::from(self.slots) / self.places.len() as u128;
+        let slot = slot.try_into().unwrap_or(u64::MAX);
         let place = &mut self.places[index];
         place.is_busy = true;
         self.busy += 1;
-        Probe { slot: index as u64 * self.stride, generation: is_write.then_some(place.generation) }
+        Probe { slot, generation: is_write.then_some(place.generation) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn places_reach_the_end_of_a_large_device() {
+        let count = MAX_PLACES as usize;
+        for slots in [u64::from(MAX_PLACES) * 2 - 1, 1 << 54] {
+            let mut ledger = Ledger::new(slots);
+            for index in [0, 1, count / 3, count - 1] {
+                let slot = ledger.begin(index, true).slot;
+                assert_eq!(slot >= slots - slots / 1000, index == count - 1);
+                ledger.end(slot);
+                assert!(slot < slots && !ledger.places[index].is_busy);
+            }
+        }
     }
 }
