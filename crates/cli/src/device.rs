@@ -98,10 +98,10 @@ impl DeviceName {
                 anyhow!("no such file or device; check the path")
             }
             OpenError::Missing => {
-                anyhow!("no such file; check the path, or add --size 1G to create it")
+                anyhow!("no such file; check the path, or add --size 1G to `serve` to create it")
             }
             OpenError::BadSize { bytes: 0, .. } => {
-                anyhow!("it is empty; add --size 1G to give it a size")
+                anyhow!("it is empty; add --size 1G to `serve` to give it a size")
             }
             error => error.into(),
         };

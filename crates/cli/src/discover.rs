@@ -27,8 +27,9 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     if arguments.json {
         return output::print(json!({ "entries": entries.iter().map(to_json).collect::<Value>() }));
     }
-    if entries.iter().all(|entry| entry.kind == SubsystemType::CURRENT_DISCOVERY) {
-        eprintln!("The target offers no subsystem to host {}.", arguments.uri.options.host_nqn);
+    if entries.iter().all(|entry| entry.kind != SubsystemType::NVM) {
+        let host = &arguments.uri.options.host_nqn;
+        output::note(format!("The target offers no subsystem to host {host}."));
     }
     if entries.is_empty() {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Results on standard output.
+//! Results on standard output, and progress on standard error.
 
 use comfy_table::{CellAlignment, Table};
 use std::fmt::Display;
@@ -10,6 +10,12 @@ pub fn print(result: impl Display) -> anyhow::Result<()> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
+}
+
+/// Prints a line that is no result. Unlike `eprintln!`, it does not panic if nobody reads.
+pub fn note(line: impl Display) {
+    // One write keeps the line apart from those of the log.
+    io::stderr().write_all(format!("{line}\n").as_bytes()).ok();
 }
 
 /// Lines the cells up in columns. Those from `numbers_from` on are aligned to the right.

@@ -9,10 +9,12 @@ use indicatif::{ProgressBar, ProgressStyle};
 use pipeline::{End, Pass, Pipeline};
 use ripstop_bdev::{Access, BlockingChannel, Claim, FileOptions, Lba};
 use serde_json::json;
-use std::time::Instant;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
-const BAR: &str =
-    "{msg:9} {wide_bar} {binary_bytes}/{binary_total_bytes} {binary_bytes_per_sec} {eta}";
+const BAR: &str = "{msg:9} {wide_bar} {binary_bytes:>11} of {binary_total_bytes} {binary_bytes_per_sec:>13} {eta:>3} left";
+/// The bar is drawn on a timer, so that a stall shows as a falling rate.
+const BAR_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -65,11 +67,11 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let start = Instant::now();
     let (source, destination) =
         (End { name: from, claim: &source }, End { name: to, claim: &destination });
-    let zeroes = transfer(source, destination, Pass::Copy { skip_zeroes: is_new })
+    let zeroes = transfer(source, destination, bytes, Pass::Copy { skip_zeroes: is_new })
         .context("the copy is incomplete")?;
     let seconds = start.elapsed().as_secs_f64();
     if arguments.verify {
-        transfer(source, destination, Pass::Verify).context("the copy cannot be trusted")?;
+        transfer(source, destination, bytes, Pass::Verify).context("the copy cannot be trusted")?;
     }
 
     if arguments.json {
@@ -84,32 +86,30 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 }
 
 fn open_source(name: &DeviceName) -> anyhow::Result<Claim> {
-    let mut options = FileOptions::default();
-    options.read_only = true;
-    let device = name.open(options)?;
     // A device leaves out a tail that is shorter than a block, and a copy must not.
-    if let Some(file) =
-        name.path().and_then(|path| path.metadata().ok()).filter(|file| file.is_file())
-    {
+    if let Some(file) = name.path().and_then(|path| path.metadata().ok()) {
         ensure!(
-            file.len() == device.info().bytes(),
+            !file.is_file() || file.len().is_multiple_of(512),
             "{name} does not end on a block of 512 bytes; pad it with `truncate -s %512`"
         );
     }
-    Ok(device.claim(Access::Read, "copy")?)
+    let mut options = FileOptions::default();
+    options.read_only = true;
+    Ok(name.open(options)?.claim(Access::Read, "copy")?)
 }
 
-/// Makes one pass over the source. Returns how many of its bytes went as zeroes.
-fn transfer(source: End<'_>, destination: End<'_>, pass: Pass) -> anyhow::Result<u64> {
-    let bytes = source.claim.device().info().bytes();
+/// Makes one pass over the `bytes` that the source had when it was opened, since a remote one may
+/// grow. Returns how many of them went as zeroes.
+fn transfer(source: End<'_>, destination: End<'_>, bytes: u64, pass: Pass) -> anyhow::Result<u64> {
     let whole = bytes - bytes % destination.claim.device().info().block_size.get() as u64;
     let bar = ProgressBar::new(bytes).with_style(ProgressStyle::with_template(BAR)?);
     bar.set_message(if pass == Pass::Verify { "Verifying" } else { "Copying" });
+    bar.enable_steady_tick(BAR_INTERVAL);
     let zeroes = Pipeline::new(source, destination, pass, whole)?.run(&bar)?;
 
     let mut channel = BlockingChannel::new(destination.claim)?;
     if whole < bytes {
-        transfer_tail(source, &mut channel, pass, whole)
+        transfer_tail(source, &mut channel, pass, whole..bytes)
             .with_context(|| format!("at the end of {}", destination.name))?;
     }
     if pass != Pass::Verify {
@@ -120,16 +120,16 @@ fn transfer(source: End<'_>, destination: End<'_>, pass: Pass) -> anyhow::Result
     Ok(zeroes)
 }
 
-/// The source ends inside the destination's block at `offset`, whose rest must stay as it is.
+/// The last `bytes` of the source fill a part of a block, whose rest must stay as it is.
 fn transfer_tail(
     source: End<'_>,
     destination: &mut BlockingChannel,
     pass: Pass,
-    offset: u64,
+    bytes: Range<u64>,
 ) -> anyhow::Result<()> {
     let mut source = BlockingChannel::new(source.claim)?;
-    let lba = |channel: &BlockingChannel| Lba(channel.info().block_size.blocks(offset).0);
-    let mut tail = vec![0; usize::try_from(source.info().bytes() - offset)?];
+    let lba = |channel: &BlockingChannel| Lba(channel.info().block_size.blocks(bytes.start).0);
+    let mut tail = vec![0; usize::try_from(bytes.end - bytes.start)?];
     let mut block = vec![0; destination.info().block_size.get()];
     source.read(lba(&source), &mut tail)?;
     destination.read(lba(destination), &mut block)?;

@@ -95,11 +95,14 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
 
     let mut subjects = Vec::new();
     let mut identities = Vec::new();
-    for name in &arguments.devices {
+    for (index, name) in arguments.devices.iter().enumerate() {
+        let twin = || format!("{name} is the same disk as an earlier device; name it once");
+        // Opening it would wait for our own lock, and then blame another process.
+        let is_open = arguments.devices[..index].iter().any(|other| other.is_same_file(name));
+        ensure!(!(is_open && writes(&load)), twin());
         let (subject, identity) = open(name, arguments, &load)?;
         // Two jobs would overwrite what the other expects to read.
-        let is_twin = load.workload == Workload::Verify && identities.contains(&identity);
-        ensure!(!is_twin, "{name} is the same disk as an earlier device; name it once");
+        ensure!(!(load.workload == Workload::Verify && identities.contains(&identity)), twin());
         subjects.push(subject);
         identities.push(identity);
     }
@@ -109,7 +112,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         flag::register(signal, load.interrupted.clone())?;
     }
 
-    let report = load.run(subjects, |second| eprintln!("{}", report::live_line(&load, second)))?;
+    let report = load.run(subjects, |second| output::note(report::live_line(&load, second)))?;
     if arguments.json {
         output::print(report::json(&load, &arguments.devices, &report))?;
     } else {
@@ -121,13 +124,16 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     }
 }
 
+/// A flush counts, because it does nothing on a device that is open for reading.
+fn writes(load: &Load) -> bool {
+    load.is_destructive() || load.workload == Workload::Flush
+}
+
 fn open(
     name: &DeviceName,
     arguments: &Arguments,
     load: &Load,
 ) -> anyhow::Result<(Subject, ripstop_bdev::Uuid)> {
-    // A flush of a device that is open for reading would do nothing.
-    let writes = load.is_destructive() || load.workload == Workload::Flush;
     let (device, raw) = match name.uri().cloned() {
         Some(mut uri) => {
             uri.options.queues = arguments.connections.unwrap_or(uri.options.queues);
@@ -140,11 +146,11 @@ fn open(
         None if arguments.raw => bail!("{name} is not an NVMe namespace; leave out --raw"),
         None => {
             let mut options = FileOptions::default();
-            options.read_only = !writes;
+            options.read_only = !writes(load);
             (name.open(options)?, None)
         }
     };
-    let access = if writes { Access::Write } else { Access::Read };
+    let access = if writes(load) { Access::Write } else { Access::Read };
     let claim = device.claim(access, "perf").with_context(|| format!("cannot write to {name}"))?;
     let subject = raw.unwrap_or_else(|| Subject::Device(claim.clone()));
     load.check(&subject).map_err(|why| anyhow!("cannot put this load on {name}: {why}"))?;

@@ -84,11 +84,14 @@ pub fn text(load: &Load, names: &[DeviceName], report: &Report, with_histogram: 
     devices.extend((names.len() > 1).then(|| row("Total".into(), &total)));
 
     let latencies = latencies(&total).into_iter().map(|(name, us)| format!("{name} {us:.1}"));
+    let size = match load.workload {
+        Workload::Flush => String::new(),
+        _ => format!(" of {}", size::show(load.io_size as u64)),
+    };
     let mut parts = vec![
         format!(
-            "{} of {} at depth {}, for {:.1} s, on {:.2} cores",
+            "{}{size} at depth {}, for {:.1} s, using {:.2} cores",
             load.workload.name(),
-            size::show(load.io_size as u64),
             load.depth,
             total.elapsed.as_secs_f64(),
             report.cpu_cores,
