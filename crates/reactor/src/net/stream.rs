@@ -3,6 +3,7 @@
 use super::{Outbox, Watch, attempt};
 use crate::Waker;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
+use std::cell::Cell;
 use std::io::{self, IoSliceMut, Read};
 use std::net;
 use std::time::Duration;
@@ -19,6 +20,7 @@ const LOOKAHEAD_BYTES: usize = 2048;
 pub struct TcpStream {
     watch: Watch,
     socket: Socket,
+    has_finished: Cell<bool>,
 }
 
 impl TcpStream {
@@ -30,7 +32,7 @@ impl TcpStream {
         socket.set_tcp_keepalive(&probes)?;
         let watch = Watch::new(&socket, waker)?;
         watch.flags.writable.set(true);
-        Ok(Self { watch, socket })
+        Ok(Self { watch, socket, has_finished: Cell::new(false) })
     }
 
     /// Starts to connect to `address`. What is sent waits until that has succeeded, and a
@@ -107,7 +109,10 @@ impl TcpStream {
 
     /// Tells the peer that nothing more will be sent.
     pub fn finish(&self) {
-        // It fails only if the connection is gone already.
-        self.socket.shutdown(net::Shutdown::Write).ok();
+        // Each shutdown wakes the owner, who would spin if that led to another.
+        if !self.has_finished.replace(true) {
+            // It fails only if the connection is gone already.
+            self.socket.shutdown(net::Shutdown::Write).ok();
+        }
     }
 }

@@ -175,3 +175,17 @@ fn late_news_of_a_dropped_socket_does_not_reach_its_successor() {
         assert!(!new.is_closed() && !new.is_readable());
     });
 }
+
+#[test]
+fn finishing_after_each_wake_does_not_spin() {
+    on_each_engine(|reactor, waker| {
+        let (stream, mut peer) = connection(waker);
+        stream.finish();
+        assert_eq!(peer.read(&mut [0]).unwrap(), 0);
+        let is_quiet = |_| {
+            stream.finish();
+            poll(reactor).is_empty()
+        };
+        assert!((0..100).any(is_quiet));
+    });
+}
