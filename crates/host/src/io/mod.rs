@@ -12,7 +12,7 @@ use ripstop_spec::{Command, Status};
 use routes::{Blocked, Routes};
 use slab::Slab;
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use work::{Trouble, Work};
 
 /// The most requests that wait for a path. More are handed back.
@@ -31,6 +31,8 @@ pub struct IoQueue {
     book: Book,
     /// Whether this round of polls has received already.
     has_received: bool,
+    /// Whether the clock has been read since the last round of polls.
+    knows_time: bool,
 }
 
 /// The requests, apart from the queues that carry them.
@@ -40,9 +42,8 @@ struct Book {
     waiting: VecDeque<usize>,
     completed: VecDeque<Completion>,
     completed_commands: VecDeque<CommandCompletion>,
-    /// Since when requests have found no path, and when one last did not.
-    outage: Option<(Instant, Instant)>,
     timeout: Duration,
+    connect_timeout: Duration,
     fail_after: Duration,
     waker: Waker,
 }
@@ -55,16 +56,17 @@ impl IoQueue {
             waiting: VecDeque::new(),
             completed: VecDeque::new(),
             completed_commands: VecDeque::new(),
-            outage: None,
             timeout: routes.options().timeout,
+            connect_timeout: routes.options().connect_timeout,
             fail_after: routes.options().fail_after,
             waker: waker.clone(),
         };
-        Self { routes, book, has_received: false }
+        Self { routes, book, has_received: false, knows_time: false }
     }
 
     /// Starts `request` on `namespace`. An operation that the controller lacks ends with
-    /// [`Error::Unsupported`]; a [`device`](crate::Session::device) emulates those.
+    /// [`Error::Unsupported`]; a [`device`](crate::Session::device) emulates those. It also
+    /// emulates FUA for an unmap, which NVMe lacks and this ignores.
     pub fn submit(&mut self, namespace: &Namespace, request: Request) -> Submitted {
         let block_size = namespace.info.block_size;
         let result = match request.op {
@@ -106,7 +108,7 @@ impl IoQueue {
             for _ in 0..self.book.waiting.len() {
                 let key = self.book.waiting.pop_front()?;
                 if let Err(blocked) = self.book.send(key, &mut self.routes) {
-                    self.book.wait(key, blocked);
+                    self.book.wait(key, blocked, &mut self.routes);
                 }
             }
         }
@@ -114,7 +116,7 @@ impl IoQueue {
         if completion.is_none() {
             // This comes last, to take along what was submitted in answer to the completions.
             self.routes.flush();
-            self.has_received = false;
+            (self.has_received, self.knows_time) = (false, false);
         }
         completion
     }
@@ -127,6 +129,10 @@ impl IoQueue {
     /// Returns the request if there is no room for it.
     #[inline]
     fn start(&mut self, work: Work) -> Option<Request> {
+        // The caller may have been away from its reactor for longer than the command timeout.
+        if !self.has_received && !std::mem::replace(&mut self.knows_time, true) {
+            self.book.waker.fresh_now();
+        }
         let key = self.book.works.insert(work);
         match self.book.send(key, &mut self.routes) {
             Ok(()) => {}
@@ -151,7 +157,6 @@ impl Book {
             return Err(Blocked::Full);
         }
         let (queue, controller) = routes.choose(&work.namespace)?;
-        self.outage = None;
         if let Some(command) = &work.raw
             && let Err(error) =
                 CommandCompletion::check(command, &work.request.buffer, controller.max_transfer)
@@ -172,23 +177,24 @@ impl Book {
     }
 
     /// Keeps a work that could not be sent, unless there is no hope for it.
-    fn wait(&mut self, key: usize, blocked: Blocked) {
+    fn wait(&mut self, key: usize, blocked: Blocked, routes: &mut Routes) {
         match blocked {
             Blocked::Full => {}
             Blocked::Closed => return self.finish(key, Err(Error::Unreachable)),
             Blocked::Replaced => return self.finish(key, Err(Error::Replaced)),
-            Blocked::NoPath => {
-                // In a long outage new requests fail at once. After a lull they wait again,
-                // because a session that was not polled has had no chance to reconnect.
-                let now = self.waker.now();
-                let recent = self.outage.filter(|(_, last)| now - *last < 2 * self.fail_after);
-                let (since, _) = *self.outage.insert((recent.map_or(now, |(since, _)| since), now));
+            Blocked::NoPath | Blocked::Connecting => {
+                let (since, now) = (routes.note_outage(), self.waker.now());
                 let trouble = self.works[key].trouble.get_or_insert(Trouble {
                     since,
                     not_before: now,
                     failures: 0,
                 });
-                let deadline = trouble.since + self.fail_after;
+                // However short `fail_after` is, a queue's first requests wait for it to connect.
+                let patience = match blocked {
+                    Blocked::Connecting => self.fail_after.max(self.connect_timeout),
+                    _ => self.fail_after,
+                };
+                let deadline = trouble.since + patience;
                 if now >= deadline {
                     return self.finish(key, Err(Error::Unreachable));
                 }

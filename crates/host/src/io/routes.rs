@@ -9,6 +9,7 @@ use ripstop_reactor::Waker;
 use ripstop_spec::Completion;
 use ripstop_spec::log::AnaState;
 use std::sync::Arc;
+use std::time::Instant;
 
 /// Why a command cannot leave now.
 pub(super) enum Blocked {
@@ -16,6 +17,8 @@ pub(super) enum Blocked {
     Full,
     /// No path reaches the namespace at present.
     NoPath,
+    /// One will, when this thread's queues on it have connected.
+    Connecting,
     /// Every path shows another disk under its ID.
     Replaced,
     /// The session has ended.
@@ -30,13 +33,17 @@ struct Route {
 }
 
 impl Route {
-    /// How well it reaches `namespace`, if it does. Less is better.
+    #[inline]
+    fn is_connected(&self) -> bool {
+        self.queues.iter().any(|(queue, _)| queue.controller_id().is_some())
+    }
+
+    /// How well its controller reaches `namespace`, if it does. Less is better.
     #[inline]
     fn rank(&self, namespace: &Namespace) -> Option<u8> {
         let (seen, state) = self.view.find(namespace.id)?;
-        let is_connected = self.queues.iter().any(|(queue, _)| queue.controller_id().is_some());
         let is_usable = matches!(*state, AnaState::OPTIMIZED | AnaState::NON_OPTIMIZED);
-        (is_connected && is_usable && seen.is_same_disk(namespace)).then_some(state.0)
+        (is_usable && seen.is_same_disk(namespace)).then_some(state.0)
     }
 
     #[inline]
@@ -61,6 +68,8 @@ pub(super) struct Routes {
     last_used: usize,
     wrecks: Vec<Wreck>,
     is_closed: bool,
+    /// Since when requests have found no path, and when one last did not.
+    outage: Option<(Instant, Instant)>,
     subscription: Subscription,
     waker: Waker,
 }
@@ -73,6 +82,7 @@ impl Routes {
             last_used: 0,
             wrecks: Vec::new(),
             is_closed: false,
+            outage: None,
             subscription,
             waker: waker.clone(),
         }
@@ -90,7 +100,7 @@ impl Routes {
         let policy = self.options().policy;
         let first = self.last_used + usize::from(policy != Policy::Failover);
         let candidates = round(first, self.routes.len()).filter_map(|index| {
-            let route = self.routes[index].as_ref()?;
+            let route = self.routes[index].as_ref().filter(|route| route.is_connected())?;
             Some((index, route, route.rank(namespace)?))
         });
         let best = candidates.min_by_key(|&(_, route, rank)| match policy {
@@ -101,12 +111,23 @@ impl Routes {
             }
         });
         self.last_used = best.map(|(index, ..)| index).ok_or_else(|| self.why_not(namespace))?;
+        self.outage = None;
 
         let route = self.routes[self.last_used].as_mut().ok_or(Blocked::NoPath)?;
         let mut order = round(route.last_used + 1, route.queues.len());
         route.last_used =
             order.find(|&index| route.queues[index].0.has_room()).ok_or(Blocked::Full)?;
         Ok((&mut route.queues[route.last_used].0, &route.view.controller))
+    }
+
+    /// Notes that a request has found no path, and returns since when requests have not.
+    ///
+    /// New requests in a long outage thus fail at once. After a lull they wait again, because a
+    /// session that was not polled has had no chance to reconnect.
+    pub fn note_outage(&mut self) -> Instant {
+        let now = self.waker.now();
+        let recent = self.outage.filter(|(_, last)| now - *last < 2 * self.options().fail_after);
+        self.outage.insert((recent.map_or(now, |(since, _)| since), now)).0
     }
 
     /// Receives on every queue, and passes on each command that has ended. One that has no
@@ -152,9 +173,12 @@ impl Routes {
             let seen = route.as_ref().and_then(|route| route.view.find(namespace.id));
             seen.is_some_and(|(seen, _)| !seen.is_same_disk(namespace))
         };
+        let will_reach =
+            |route: &Route| !route.queues.is_empty() && route.rank(namespace).is_some();
         match self.is_closed {
             true => Blocked::Closed,
             false if self.routes.iter().all(shows_another) => Blocked::Replaced,
+            false if self.routes.iter().flatten().any(will_reach) => Blocked::Connecting,
             false => Blocked::NoPath,
         }
     }
@@ -196,6 +220,8 @@ impl Routes {
                     route.view = view
                 }
                 (_, view) => {
+                    // A path has come back, even if no request is there to find it.
+                    self.outage.take_if(|_| view.is_some());
                     self.wreck(index);
                     self.routes[index] =
                         view.map(|view| Route { view, queues: Vec::new(), last_used: 0 });
