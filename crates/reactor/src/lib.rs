@@ -28,6 +28,9 @@ mod mailbox;
 mod memory;
 pub mod net;
 mod reactor;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod simulation;
 mod waker;
 
 pub use cores::{Core, CoreSet, InvalidCores};

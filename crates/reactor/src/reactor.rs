@@ -15,6 +15,15 @@ use std::time::{Duration, Instant};
 /// microseconds to a command, which matters only when the pauses are about that short.
 const MAX_SPIN: Duration = Duration::from_micros(200);
 
+#[inline]
+pub(crate) fn read_clock() -> Instant {
+    #[cfg(feature = "simulation")]
+    if let Some(now) = crate::simulation::now() {
+        return now;
+    }
+    Instant::now()
+}
+
 /// What a reactor shares with the wakers, sockets and files that were made on it.
 pub(crate) struct Shared {
     pub driver: RefCell<Box<dyn Driver>>,
@@ -45,7 +54,7 @@ impl Shared {
                 tasks.wake(task);
             }
         }
-        self.now.set(Instant::now());
+        self.now.set(read_clock());
         tasks.expire(self.now.get());
         Ok(())
     }
@@ -64,7 +73,7 @@ impl Drop for Shared {
 
 /// An event loop. It polls while work keeps coming, and sleeps in the kernel when it does not.
 pub struct Reactor {
-    shared: Rc<Shared>,
+    pub(crate) shared: Rc<Shared>,
     engine: Engine,
     /// How long to poll before sleeping. It follows the recent pauses in the work.
     spin: Duration,
@@ -82,7 +91,7 @@ impl Reactor {
             jobs: RefCell::new(Jobs::new(doorbell.clone())),
             doorbell,
             pool: Rc::default(),
-            now: Cell::new(Instant::now()),
+            now: Cell::new(read_clock()),
             events: RefCell::default(),
         };
         Ok(Self { shared: Rc::new(shared), engine, spin: Duration::ZERO })

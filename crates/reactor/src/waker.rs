@@ -2,7 +2,7 @@
 
 use crate::Buffer;
 use crate::engine::Interrupter;
-use crate::reactor::Shared;
+use crate::reactor::{Shared, read_clock};
 use parking_lot::Mutex;
 use slab::Slab;
 use std::collections::BTreeSet;
@@ -66,7 +66,7 @@ impl Waker {
 
     /// Reads the clock again, for a decision that must notice if the process was paused.
     pub fn fresh_now(&self) -> Instant {
-        self.0.shared.now.set(Instant::now());
+        self.0.shared.now.set(read_clock());
         self.now()
     }
 
@@ -175,6 +175,11 @@ impl Doorbell {
         if !self.rung.swap(true, Ordering::AcqRel) {
             (self.interrupt)();
         }
+    }
+
+    #[cfg(feature = "simulation")]
+    pub fn is_rung(&self) -> bool {
+        self.rung.load(Ordering::Relaxed)
     }
 
     /// Wakes the tasks that other threads asked for. Returns whether the bell had been rung.

@@ -34,6 +34,9 @@ mod namespace;
 mod placement;
 mod port;
 mod queue;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod simulation;
 mod subsystem;
 mod target;
 mod tcp;

@@ -42,6 +42,11 @@ impl Port {
         Ok(Self { info: PortInfo { id, address }, unopened: Mutex::new(Some(listener)), placement })
     }
 
+    #[cfg(feature = "simulation")]
+    pub(crate) fn unbound(info: PortInfo, placement: Arc<Placement>) -> Self {
+        Self { info, unopened: Mutex::default(), placement }
+    }
+
     /// The address, with the port number that the kernel chose if it was zero.
     pub fn address(&self) -> SocketAddr {
         self.info.address

@@ -144,6 +144,11 @@ impl Subsystem {
         self.0.state.lock().controllers.get(&id).cloned()
     }
 
+    #[cfg(feature = "simulation")]
+    pub(crate) fn controller_count(&self) -> usize {
+        self.0.state.lock().controllers.len()
+    }
+
     pub(crate) fn remove_controller(&self, id: u16) {
         self.0.state.lock().controllers.remove(&id);
     }

@@ -75,7 +75,7 @@ pub(crate) fn spawn(
     directory: Arc<Directory>,
 ) -> Result<Started, Error> {
     let (report, ready) = mpsc::channel();
-    let run = move || match Worker::new(core, engine, directory) {
+    let run = move || match Worker::pinned(core, engine, directory) {
         Err(error) => drop(report.send(Err(error))),
         Ok((worker, orders)) => {
             report.send(Ok((orders, worker.reactor.engine()))).ok();
@@ -89,41 +89,50 @@ pub(crate) fn spawn(
     Ok(Started { orders, engine, thread })
 }
 
-struct Worker {
+pub(crate) struct Worker {
     connections: Slab<Box<Connection>>,
     listeners: Slab<Listener>,
     commons: Commons,
     orders: Receiver<Order>,
     stopping: bool,
-    reactor: Reactor,
+    pub reactor: Reactor,
 }
 
 impl Worker {
-    fn new(
+    fn pinned(
         core: Core,
         engine: Engine,
         directory: Arc<Directory>,
     ) -> Result<(Self, Sender<Order>), Error> {
         core.pin().map_err(|_| Error::NoSuchCore(core))?;
         let reactor = Reactor::new(engine).map_err(|error| Error::Start(core, error))?;
+        Ok(Self::new(reactor, directory))
+    }
+
+    pub fn new(reactor: Reactor, directory: Arc<Directory>) -> (Self, Sender<Order>) {
         let (sender, orders) = mailbox(&reactor.waker(Token::Orders.into()));
         let lender = Lender::new(directory.limits);
         let commons = Commons { directory, lanes: Lanes::default(), lender };
         let (connections, listeners) = Default::default();
-        Ok((Self { connections, listeners, commons, orders, stopping: false, reactor }, sender))
+        (Self { connections, listeners, commons, orders, stopping: false, reactor }, sender)
     }
 
     fn run(mut self) {
         let mut woken = Vec::new();
         while !(self.stopping && self.connections.is_empty()) {
             self.reactor.turn(None, &mut woken).expect("the kernel's event queue keeps working");
-            for &token in &woken {
-                match token.into() {
-                    Token::Connection(index) => self.poll_connection(index),
-                    Token::Lane(serial) => self.poll_lane(serial),
-                    Token::Listener(index) => self.listeners.get(index).map_or((), Listener::poll),
-                    Token::Orders => self.take_orders(),
-                }
+            self.serve(&woken);
+        }
+    }
+
+    /// Acts on the tokens of one turn.
+    pub fn serve(&mut self, woken: &[usize]) {
+        for &token in woken {
+            match token.into() {
+                Token::Connection(index) => self.poll_connection(index),
+                Token::Lane(serial) => self.poll_lane(serial),
+                Token::Listener(index) => self.listeners.get(index).map_or((), Listener::poll),
+                Token::Orders => self.take_orders(),
             }
         }
     }

@@ -58,6 +58,11 @@ impl Pool {
         state.free[block.size.ilog2() as usize].push(block);
     }
 
+    #[cfg(feature = "simulation")]
+    pub fn lent_bytes(&self) -> usize {
+        self.0.borrow().lent_bytes
+    }
+
     /// Returns the memory to the kernel if little of it was needed lately. Says when to call again.
     pub fn trim(&self, now: Instant) -> Option<Instant> {
         let state = &mut *self.0.borrow_mut();

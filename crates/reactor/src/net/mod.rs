@@ -41,6 +41,11 @@ impl Sockets {
         (key & 0xffff_ffff) as usize
     }
 
+    #[cfg(feature = "simulation")]
+    pub fn count(&self) -> usize {
+        self.all.len()
+    }
+
     /// Records an event and returns whom to wake, unless the socket is gone.
     pub fn update(&self, key: SocketKey, readiness: Readiness) -> Option<TaskId> {
         let (_, task, flags) = self.all.get(Self::index(key)).filter(|entry| entry.0 == key)?;

@@ -27,9 +27,17 @@ impl TcpStream {
     /// Puts a connection on the reactor of `waker`.
     pub fn new(stream: net::TcpStream, waker: &Waker) -> io::Result<Self> {
         let socket = Socket::from(stream);
+        #[cfg(feature = "simulation")]
+        if crate::simulation::now().is_some() {
+            return Self::watched(socket, waker);
+        }
         socket.set_tcp_nodelay(true)?;
         let probes = TcpKeepalive::new().with_time(PROBE_AFTER).with_interval(PROBE_INTERVAL);
         socket.set_tcp_keepalive(&probes)?;
+        Self::watched(socket, waker)
+    }
+
+    fn watched(socket: Socket, waker: &Waker) -> io::Result<Self> {
         let watch = Watch::new(&socket, waker)?;
         watch.flags.writable.set(true);
         Ok(Self { watch, socket, has_finished: Cell::new(false) })
@@ -38,6 +46,10 @@ impl TcpStream {
     /// Starts to connect to `address`. What is sent waits until that has succeeded, and a
     /// failure is the error of a later call.
     pub fn connect(address: net::SocketAddr, waker: &Waker) -> io::Result<Self> {
+        #[cfg(feature = "simulation")]
+        if let Some(stream) = crate::simulation::dial(address) {
+            return Self::new(stream?, waker);
+        }
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
         socket.set_nonblocking(true)?;
         match socket.connect(&address.into()) {
