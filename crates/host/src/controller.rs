@@ -46,29 +46,21 @@ impl Drop for QueueId {
 }
 
 impl Controller {
-    /// Connects, enables and identifies the controller, and asks for queues and events.
-    pub async fn bring_up(admin: &Admin, options: &Options) -> Result<Self, Cause> {
-        let id = admin.connected().await?;
-        let capabilities = Capabilities::from(get_property(admin, Property::CAPABILITIES).await?);
-        if id > MAX_CONTROLLER_ID || capabilities.max_queue_size_z() == 0 {
-            return Err(Cause::Unusable("reports an impossible controller ID or queue size"));
-        }
-        enable(admin, capabilities).await?;
-        admin.start_keep_alive();
-
-        let identity: identify::Controller = admin.identify(Cns::CONTROLLER, 0).await?;
-        let in_pages = |shift: u8| {
-            let shift = u32::from(shift) + u32::from(capabilities.min_page_shift());
-            PAGE_SIZE << shift.min((MAX_TRANSFER / PAGE_SIZE).ilog2())
-        };
-        let limit = |shift| (shift != 0).then(|| in_pages(shift));
+    /// Works out the limits, whatever the controller has said. It has no I/O queues yet.
+    pub fn new(
+        id: u16,
+        capabilities: Capabilities,
+        identity: identify::Controller,
+        keep_alive: Duration,
+    ) -> Self {
         let capsule = (identity.command_capsule_size.get() as usize).saturating_mul(16);
         let granularity =
             Duration::from_millis(100) * identity.keep_alive_granularity.get().max(1).into();
-        let ticks = options.keep_alive.as_millis().div_ceil(granularity.as_millis());
-        let mut controller = Self {
+        let ticks = keep_alive.as_millis().div_ceil(granularity.as_millis());
+        Self {
             id,
-            max_transfer: limit(identity.max_transfer_shift).unwrap_or(MAX_TRANSFER),
+            max_transfer: size_limit(capabilities, identity.max_transfer_shift)
+                .unwrap_or(MAX_TRANSFER),
             // Data at an offset is for RDMA's sake.
             in_capsule: if identity.in_capsule_offset == 0 {
                 capsule.saturating_sub(size_of::<Command>())
@@ -85,7 +77,21 @@ impl Controller {
             fence: 2 * granularity * ticks.try_into().unwrap_or(u32::MAX),
             free_queue_ids: Mutex::default(),
             identity,
-        };
+        }
+    }
+
+    /// Connects, enables and identifies the controller, and asks for queues and events.
+    pub async fn bring_up(admin: &Admin, options: &Options) -> Result<Self, Cause> {
+        let id = admin.connected().await?;
+        let capabilities = Capabilities::from(get_property(admin, Property::CAPABILITIES).await?);
+        if id > MAX_CONTROLLER_ID || capabilities.max_queue_size_z() == 0 {
+            return Err(Cause::Unusable("reports an impossible controller ID or queue size"));
+        }
+        enable(admin, capabilities).await?;
+        admin.start_keep_alive();
+
+        let identity: identify::Controller = admin.identify(Cns::CONTROLLER, 0).await?;
+        let mut controller = Self::new(id, capabilities, identity, options.keep_alive);
         if controller.is_discovery() {
             return Ok(controller);
         }
@@ -93,7 +99,7 @@ impl Controller {
         if identity.version.get() >= VERSION_2_0 {
             let limits: identify::NvmController =
                 optional(admin.identify(Cns::COMMAND_SET_CONTROLLER, 0).await)?.unwrap_or_default();
-            controller.max_write_zeroes = limit(limits.write_zeroes_shift);
+            controller.max_write_zeroes = size_limit(capabilities, limits.write_zeroes_shift);
             // An unmap has one range, so both limits bind it.
             let total = limits.max_total_blocks.get().try_into().unwrap_or(u32::MAX);
             controller.max_unmap_blocks =
@@ -128,6 +134,12 @@ impl Controller {
     pub fn take_queue_id(self: &Arc<Self>) -> Option<QueueId> {
         self.free_queue_ids.lock().pop_front().map(|id| QueueId(id, self.clone()))
     }
+}
+
+/// The bytes of a limit that is given as a shift of the smallest page. Zero means none.
+fn size_limit(capabilities: Capabilities, shift: u8) -> Option<usize> {
+    let total = u32::from(shift) + u32::from(capabilities.min_page_shift());
+    (shift != 0).then(|| PAGE_SIZE << total.min((MAX_TRANSFER / PAGE_SIZE).ilog2()))
 }
 
 /// Lets the controller refuse a command that the path can do without. A failure that may pass,

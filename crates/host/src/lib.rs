@@ -26,6 +26,9 @@ mod discovery;
 mod disk;
 mod error;
 mod flight;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod io;
 mod namespace;
 mod options;

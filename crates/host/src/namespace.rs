@@ -101,8 +101,12 @@ async fn ana_groups(
     let most = (controller.identity.max_ana_groups.get() as usize).min(MAX_NAMESPACES);
     let length =
         (size_of::<AnaHeader>() + most * size_of::<AnaGroup>()).min(controller.max_transfer);
-    let page = admin.log(LogId::ANA, AnaHeader::GROUPS_ONLY, 0, length).await?;
-    let (header, mut rest) = AnaHeader::read_from_prefix(&page).unwrap_or_default();
+    Ok(Some(ana_states(&admin.log(LogId::ANA, AnaHeader::GROUPS_ONLY, 0, length).await?)))
+}
+
+/// The state of each group that an ANA log page holds whole.
+pub fn ana_states(page: &[u8]) -> BTreeMap<u32, AnaState> {
+    let (header, mut rest) = AnaHeader::read_from_prefix(page).unwrap_or_default();
     let groups = std::iter::from_fn(|| {
         let (group, after) = AnaGroup::read_from_prefix(rest).ok()?;
         rest = after
@@ -110,10 +114,10 @@ async fn ana_groups(
             .unwrap_or_default();
         Some((group.id.get(), AnaState(group.state & 0xf)))
     });
-    Ok(Some(groups.take(header.group_count.get().into()).collect()))
+    groups.take(header.group_count.get().into()).collect()
 }
 
-fn describe(
+pub(crate) fn describe(
     controller: &Controller,
     id: u32,
     data: &identify::Namespace,

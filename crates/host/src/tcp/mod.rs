@@ -1,6 +1,6 @@
 //! NVMe/TCP, the host's end.
 
-mod protocol;
+pub(crate) mod protocol;
 
 use crate::flight::{Flight, Flights};
 use crate::transport::Transport;

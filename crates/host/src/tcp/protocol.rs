@@ -18,7 +18,7 @@ struct Incoming {
     success: bool,
 }
 
-pub(super) struct Protocol {
+pub(crate) struct Protocol {
     outbox: Outbox,
     /// How many bytes have left the outbox. A target can answer only what it has been sent, and
     /// holding it to that bounds the outbox.
