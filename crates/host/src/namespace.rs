@@ -138,10 +138,11 @@ pub(crate) fn describe(
     if descriptor(descriptors, DescriptorType::COMMAND_SET).is_some() {
         return Err("is not of the NVM command set");
     }
+    let name = |kind, length| descriptor(descriptors, kind).filter(|name| name.len() == length);
     let names = [
-        descriptor(descriptors, DescriptorType::UUID),
-        descriptor(descriptors, DescriptorType::NGUID).or(not_zero(&data.nguid)),
-        descriptor(descriptors, DescriptorType::EUI64).or(not_zero(&data.eui64)),
+        name(DescriptorType::UUID, 16),
+        name(DescriptorType::NGUID, 16).or(not_zero(&data.nguid)),
+        name(DescriptorType::EUI64, 8).or(not_zero(&data.eui64)),
     ];
     let uuid = match names.into_iter().flatten().next() {
         Some(name) => {

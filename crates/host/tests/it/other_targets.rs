@@ -102,6 +102,8 @@ fn the_identity_is_the_best_name_that_there_is() {
     };
     assert_eq!(identity(|_| {}), UUID);
     assert_eq!(identity(|it| it.descriptors[4..].fill(0)), [1; 16]);
+    let too_long = identity(|it| it.descriptors = [&[3, 17, 0, 0][..], &[0; 16], &[1]].concat());
+    assert_eq!(too_long, [1; 16]);
     let eui64 = identity(|it| (it.descriptors, it.namespace.nguid) = Default::default());
     assert_eq!(eui64[..], [[2; 8], [0; 8]].concat());
 
