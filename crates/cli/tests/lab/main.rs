@@ -4,4 +4,5 @@
 mod common;
 mod guest;
 mod kernel_host;
+mod kernel_target;
 mod tap;
