@@ -69,7 +69,7 @@ fn what_perf_wrote_needs_no_force() {
     for workload in ["write", "verify"] {
         folder.write("disk.img", &[0; MIB]);
         let mut perf = folder.perf(&format!("-w {workload} disk.img"));
-        perf.until_io_after("1 s");
+        perf.until_io();
         perf.finish();
         let pattern = folder.read("disk.img");
         assert!(pattern != [0; MIB]);

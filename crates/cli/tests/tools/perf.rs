@@ -19,7 +19,7 @@ fn number(value: &Value) -> f64 {
 #[test]
 fn the_json_has_every_field_and_they_agree() {
     let mut perf = Folder::new().perf("ram:1M -o 8K -q 4 -w randrw --rate 5000");
-    perf.until_io_after("1 s");
+    perf.until_io();
     let report = perf.finish();
     assert!(report["workload"] == "randrw" && report["io_size"] == 8192 && report["depth"] == 4);
     let [ios, iops, seconds, mib_per_s, cpu_cores] =
@@ -88,15 +88,15 @@ fn the_ramp_is_shown_and_not_counted() {
     assert_eq!(perf.wait().code(), Some(0));
     assert_eq!(serde_json::from_str::<Value>(&perf.stdout()).unwrap()["ios"], 0);
 
-    let mut perf = folder.perf("ram:1M --ramp 1 --rate 1000");
-    perf.until_io_after("(ramp)");
+    let mut perf = folder.perf("ram:1M --ramp 0.2 --rate 1000");
+    perf.until_io();
     perf.finish();
 }
 
 #[test]
 fn the_rate_is_a_limit() {
     let mut perf = Folder::new().perf("null:1G --rate 200");
-    perf.until_io_after("1 s");
+    perf.until_io();
     let report = perf.finish();
     assert!(number(&report["ios"]) <= 200.0 * (number(&report["seconds"]) + 0.2), "{report}");
 }
@@ -113,6 +113,7 @@ fn connections_share_the_load() {
         seen.iter().map(|pdu| pdu.connection).collect()
     };
     perf.until(|| busy().len() >= 3);
+    perf.until_io();
     perf.finish();
     assert_eq!(busy(), [1, 2, 3].into());
 }

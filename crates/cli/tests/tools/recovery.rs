@@ -14,7 +14,7 @@ fn the_target_is_killed_and_restarted() {
     let start = || Server::start(&mut serve(&folder.path(""), &arguments));
     let mut server = start();
     let mut perf = folder.perf(&format!("-w verify {}", uri(server.address, &server.nqn)));
-    perf.until_io_after("1 s");
+    perf.until_io();
 
     server.process.signal(Signal::KILL);
     perf.0.logged(LOST);
@@ -28,9 +28,9 @@ fn the_target_is_killed_and_restarted() {
 fn the_target_is_paused_beyond_the_keep_alive_timeout() {
     let folder = Folder::new();
     let mut server = Server::start(&mut serve(&folder.path(""), "ram:4M"));
-    let remote = uri(server.address, &server.nqn) + "&keep-alive=2";
+    let remote = uri(server.address, &server.nqn) + "&keep-alive=3";
     let mut perf = folder.perf(&format!("-w verify {remote}"));
-    perf.until_io_after("1 s");
+    perf.until_io();
 
     server.process.signal(Signal::STOP);
     perf.0.logged("no answer to Keep Alive");

@@ -110,13 +110,18 @@ impl Perf {
         self.0.wait_for(PATIENCE, |_| holds().then_some(()));
     }
 
-    /// Waits for a live line that shows I/O, after the last line that contains `text`.
+    /// Waits for a live line that shows I/O.
+    #[track_caller]
+    pub fn until_io(&mut self) {
+        self.0.wait_for(PATIENCE, |it| it.stderr().lines().any(shows_io).then_some(()));
+    }
+
+    /// Waits for I/O in a second that began after the last line that contains `text`.
     #[track_caller]
     pub fn until_io_after(&mut self, text: &str) {
         self.0.wait_for(PATIENCE, |it| {
             let log = it.stderr();
-            let mut lines = log.rsplit_once(text)?.1.lines();
-            lines.any(|line| line.contains(" IOPS") && !line.contains(" 0 IOPS")).then_some(())
+            log.rsplit_once(text)?.1.lines().skip(2).any(shows_io).then_some(())
         });
     }
 
@@ -130,6 +135,10 @@ impl Perf {
         assert!(report["ios"].as_u64().unwrap() > 0);
         report
     }
+}
+
+fn shows_io(line: &str) -> bool {
+    line.contains(" IOPS") && !line.contains(" 0 IOPS") && !line.contains("(ramp)")
 }
 
 /// A target with one subsystem, which admits everybody.
