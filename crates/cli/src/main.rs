@@ -33,7 +33,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Export devices over NVMe/TCP
-    Serve(serve::Arguments),
+    Serve(Box<serve::Arguments>),
     /// List the subsystems that a target offers
     Discover(Box<discover::Arguments>),
     /// Describe a device
