@@ -55,7 +55,7 @@ pub struct Arguments {
     #[arg(short, long, value_name = "SOCKET")]
     rpc_socket: Option<PathBuf>,
 
-    /// The cores to run on, as 0x3 or [0,2-5] [default: the first that is available]
+    /// The cores to run on, as 0x3 or [0,2-5] [default: one thread, not pinned]
     #[arg(short = 'm', long, value_name = "MASK")]
     cpumask: Option<CoreSet>,
 

@@ -17,14 +17,20 @@ pub(crate) fn unpin() {
     sched_setaffinity(None, allowed()).ok();
 }
 
-/// One processor, by the kernel's number.
+/// One processor, by the kernel's number, or any in the default [`CoreSet`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Core(usize);
 
 impl Core {
+    /// Whichever the kernel chooses.
+    const ANY: Self = Self(usize::MAX);
+
     /// Makes the calling thread run on this core alone.
     pub fn pin(self) -> io::Result<()> {
         allowed();
+        if self == Self::ANY {
+            return Ok(());
+        }
         let mut set = CpuSet::new();
         set.set(self.0);
         Ok(sched_setaffinity(None, &set)?)
@@ -33,7 +39,7 @@ impl Core {
 
 impl fmt::Display for Core {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        if *self == Self::ANY { f.write_str("any") } else { self.0.fmt(f) }
     }
 }
 
@@ -72,10 +78,11 @@ impl CoreSet {
     }
 }
 
-/// The first core that the process may use.
+/// One core, which the kernel chooses. If it were a fixed one, two processes that nobody has
+/// placed would poll against each other while the other cores idle.
 impl Default for CoreSet {
     fn default() -> Self {
-        Self(Self::available().0[..1].to_vec())
+        Self(vec![Core::ANY])
     }
 }
 

@@ -51,7 +51,7 @@ pub struct Arguments {
     #[arg(long, value_name = "IOPS", value_parser = clap::value_parser!(u32).range(1..))]
     rate: Option<u32>,
 
-    /// The cores to deal the devices out to, as 0x3 or [0,2-5] [default: the first that is available]
+    /// The cores to deal the devices out to, as 0x3 or [0,2-5] [default: one thread, not pinned]
     #[arg(short = 'm', long, value_name = "MASK")]
     cpumask: Option<CoreSet>,
 
