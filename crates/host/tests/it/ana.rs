@@ -60,6 +60,8 @@ fn io_waits_while_no_path_is_accessible() {
 #[test]
 fn a_status_tells_of_a_change_that_no_event_did() {
     let (mocks, host) = &mut connect([AnaState::OPTIMIZED, AnaState::INACCESSIBLE], "failover");
+    // Until the queue of the first path has connected, the second would be the best.
+    host.read(0, 512).unwrap();
     change(host, mocks, 1, AnaState::NON_OPTIMIZED);
     mocks[0].state().model.set_ana(AnaState::INACCESSIBLE);
     host.write(0, &[1; 512]).unwrap();
