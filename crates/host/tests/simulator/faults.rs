@@ -1,6 +1,6 @@
 //! What goes wrong in a run and when, and what that excuses.
 
-use crate::chance::{MS, between, now, pick, up_to};
+use crate::chance::{MS, between, now, one_in, pick, up_to};
 use crate::network::Reach;
 use crate::setup::{PROMPT, Setup};
 use std::ops::Range;
@@ -70,7 +70,14 @@ impl Schedule {
         let (options, recovery) = (&setup.uri.options, setup.recovery());
         let (mut faults, mut start) = (Vec::<Fault>::new(), now() + 10 * MS + up_to(PROMPT));
         for _ in 0..fastrand::u32(..7) {
-            let (kind, fence) = (draw_kind(setup), 2 * options.keep_alive);
+            // The hardest case for the fences: a write is on its way, and nobody can be told.
+            let is_ambush = matches!(faults.last(), Some(Fault { kind: Kind::SlowWrite, .. }));
+            let path = fastrand::usize(..setup.uri.paths.len());
+            let kind = match is_ambush && !one_in(3) {
+                true => Kind::Stall(path, Reach::All),
+                false => draw_kind(setup, path),
+            };
+            let fence = 2 * options.keep_alive;
             let lengths = [
                 up_to(50 * MS),
                 up_to(fence),
@@ -80,14 +87,16 @@ impl Schedule {
             ];
             let length = match kind {
                 Kind::Cut(..) => Duration::ZERO,
-                Kind::Flip(..) | Kind::DiskErrors(_) => 50 * MS,
+                Kind::Flip(..) | Kind::DiskErrors(_) => 500 * MS,
+                Kind::SlowWrite => pick(&lengths[1..]),
+                _ if is_ambush => pick(&lengths[2..]),
                 _ => pick(&lengths),
             };
             faults.push(Fault { kind, time: start..start + length });
             // The next one comes with this one, during it, during the recovery, or after that.
             let together = up_to(4 * setup.latency);
             start += match kind {
-                Kind::SlowWrite => pick(&[together, together, up_to(length)]),
+                Kind::SlowWrite => pick(&[together, up_to(100 * MS), up_to(length)]),
                 _ => pick(&[
                     together,
                     up_to(length),
@@ -137,10 +146,9 @@ impl Schedule {
     }
 }
 
-fn draw_kind(setup: &Setup) -> Kind {
+fn draw_kind(setup: &Setup, path: usize) -> Kind {
     let options = &setup.uri.options;
-    let path = fastrand::usize(..setup.uri.paths.len());
-    let reach = pick(&[Reach::Busy, Reach::Any, Reach::All]);
+    let reach = pick(&[Reach::Busy, Reach::Any, Reach::All, Reach::All]);
     match fastrand::u32(..18) {
         0..2 => Kind::Cut(path, reach),
         2..5 if options.header_digest && options.data_digest => Kind::Flip(path, reach),

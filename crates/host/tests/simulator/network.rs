@@ -68,6 +68,8 @@ struct Pipe {
     /// The receiver's socket is full.
     is_blocked: bool,
     stalled_until: Instant,
+    /// Holds back only the end of the stream. Old bytes that come together with it are not run.
+    end_stalled_until: Instant,
     flips_until: Instant,
 }
 
@@ -164,17 +166,22 @@ impl Network {
         }
     }
 
-    /// Lets nothing through for a while. As with TCP, all of it arrives afterwards.
+    /// Lets nothing through for a while. As with TCP, all of it arrives afterwards, and each
+    /// connection recovers in its own time.
     pub fn stall(&mut self, path: usize, reach: Reach, until: Instant) {
-        let extend = |stalled_until: &mut Instant| *stalled_until = until.max(*stalled_until);
+        let extend = |time: &mut Instant, until: Instant| *time = until.max(*time);
         if let Reach::All = reach {
-            extend(&mut self.paths[path].stalled_until);
+            extend(&mut self.paths[path].stalled_until, until);
         }
         let directions = pick(&[&[HOST, TARGET][..], &[HOST, TARGET], &[HOST], &[TARGET]]);
         for index in self.choose(path, reach) {
             let link = &mut self.links[index];
-            note("stall", format_args!("link {}, directions {directions:?}", link.id));
-            directions.iter().for_each(|&from| extend(&mut link.pipes[from].stalled_until));
+            let length = pick(&[until - now(), up_to(until - now()), up_to(until - now())]);
+            note("stall", format_args!("link {} from {directions:?} for {length:?}", link.id));
+            for &from in directions {
+                extend(&mut link.pipes[from].stalled_until, now() + length);
+                extend(&mut link.pipes[from].end_stalled_until, until);
+            }
         }
     }
 
@@ -224,7 +231,8 @@ impl Drop for Link {
 impl Pipe {
     fn new(stalled_until: Instant) -> Self {
         let pieces = VecDeque::new();
-        Self { pieces, has_ended: false, is_blocked: false, stalled_until, flips_until: now() }
+        let (has_ended, is_blocked, end_stalled_until, flips_until) = (false, false, now(), now());
+        Self { pieces, has_ended, is_blocked, stalled_until, end_stalled_until, flips_until }
     }
 
     fn len(&self) -> usize {
@@ -232,7 +240,9 @@ impl Pipe {
     }
 
     fn due(&self) -> Option<Instant> {
-        self.pieces.front().map(|&(arrival, _)| arrival.max(self.stalled_until))
+        let (arrival, piece) = self.pieces.front()?;
+        let due = self.stalled_until.max(*arrival);
+        Some(if piece.is_empty() { due.max(self.end_stalled_until) } else { due })
     }
 
     fn is_due(&self) -> bool {
@@ -267,7 +277,7 @@ impl Pipe {
             self.is_blocked = false;
             return false;
         }
-        let (arrival, piece) = &mut self.pieces[0];
+        let (_, piece) = &mut self.pieces[0];
         let written = match piece.len() {
             0 => socket.shutdown(Shutdown::Write).map(|()| 0),
             _ => socket.write(piece),
@@ -279,12 +289,7 @@ impl Pipe {
         // What goes to a socket that is closed is lost.
         piece.drain(..written.unwrap_or(piece.len()));
         if piece.is_empty() {
-            let was_stalled = *arrival < self.stalled_until;
             self.pieces.pop_front();
-            // Old bytes must get their chance to run before the end of the stream catches up.
-            if was_stalled {
-                self.stalled_until = now() + up_to(Duration::from_micros(500));
-            }
         }
         true
     }

@@ -39,7 +39,7 @@ impl Setup {
         options.policy = pick(&[Policy::Failover, Policy::RoundRobin, Policy::LeastQueueDepth]);
         options.keep_alive = MS * pick(&[750, 1000, 2000]);
         options.connect_timeout = MS * pick(&[500, 1000]);
-        options.timeout = MS * pick(&[400, 1000, 3000]);
+        options.timeout = MS * pick(&[400, 400, 1000, 3000]);
         options.fail_after = MS * pick(&[0, 500, 2000, 6000, 3_600_000, 3_600_000]);
 
         let mut limits = Limits::default();
