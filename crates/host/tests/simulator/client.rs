@@ -109,6 +109,13 @@ impl Client {
         true
     }
 
+    pub fn poll_unwoken(&mut self) {
+        if self.thread.may_run() {
+            self.thread.waker.fresh_now();
+            assert!(self.poll().is_none(), "a request has ended without a wake");
+        }
+    }
+
     /// Reads the whole disk with one request.
     pub fn read_all(&mut self, schedule: &Schedule) {
         let request = self.prepare(Op::Read, Extent::new(Lba(0), self.namespace.info.size));

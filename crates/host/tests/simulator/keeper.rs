@@ -80,6 +80,13 @@ impl Keeper {
         true
     }
 
+    pub fn poll_unwoken(&mut self) {
+        if self.thread.may_run() {
+            self.thread.waker.fresh_now();
+            assert!(self.session.poll().is_none(), "an event has come without a wake");
+        }
+    }
+
     pub fn check_at_rest(&self) {
         assert!(self.is_up.iter().all(|&is_up| is_up), "a path has not come back");
         assert!(self.commands.is_empty(), "an admin command has not ended");

@@ -5,7 +5,7 @@
 //! - a read returns the last acknowledged write, and no old write lands after that;
 //! - a flush or FUA has made stable what it should;
 //! - each request ends once, and is slow or fails only if a fault excuses it;
-//! - nothing spins while the clock stands still;
+//! - no wake is lost, and nothing spins while the clock stands still;
 //! - after the faults every path comes back, and at the end nothing has leaked.
 //!
 //! `RIPSTOP_SEEDS=5000` runs more seeds, and `RIPSTOP_SEEDS=5000..9000` others. `RIPSTOP_SEED=7`

@@ -122,6 +122,8 @@ impl Network {
         for link in &mut self.links {
             if let Some(socket) = link.unaccepted.take_if(|_| link.pipes[HOST].is_due()) {
                 accept(link.path, socket);
+                self.bell.ring();
+                has_moved = true;
             }
             for (from, to) in [(HOST, TARGET), (TARGET, HOST)] {
                 let pipe = &mut link.pipes[from];

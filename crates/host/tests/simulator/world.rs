@@ -160,6 +160,9 @@ impl World {
             if self.round() {
                 continue;
             }
+            if one_in(16) {
+                self.check_no_wake_lost();
+            }
             if now() >= end {
                 return;
             }
@@ -186,6 +189,16 @@ impl World {
             self.network.borrow().bell.ring();
         }
         is_busy || has_moved
+    }
+
+    /// When nobody is woken, a poll finds nothing to do. Without this check the next Keep Alive
+    /// or request would make up for a lost wake, and hide it.
+    fn check_no_wake_lost(&mut self) {
+        self.keeper.iter_mut().for_each(Keeper::poll_unwoken);
+        self.clients.iter_mut().for_each(Client::poll_unwoken);
+        let network = &mut *self.network.borrow_mut();
+        network.bell.ring();
+        assert!(!network.turn(|_, _| {}), "the host had something to send, and was not woken");
     }
 
     fn next_event(&self) -> Option<Instant> {
