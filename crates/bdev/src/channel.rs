@@ -21,6 +21,9 @@ pub struct Channel {
     writable: bool,
     waker: Waker,
     running: Slab<Running>,
+    emulations: Slab<Progress>,
+    /// The running requests that a hold waits for.
+    awaited: Vec<(usize, LatchGuard)>,
     /// Later steps of running requests, for which the backend had no room.
     stalled: VecDeque<Request>,
     holds: Vec<(HoldId, Scope)>,
@@ -30,10 +33,14 @@ pub struct Channel {
     key: usize,
 }
 
+/// A request that the backend has, under its key here.
 struct Running {
-    progress: Progress,
-    /// The holds that wait for this request.
-    awaited_by: Vec<LatchGuard>,
+    tag: usize,
+    extent: Extent,
+    origin: Origin,
+    fua: bool,
+    /// Its key in `emulations`, if it needs more than one step.
+    emulation: Option<usize>,
 }
 
 impl Channel {
@@ -47,6 +54,8 @@ impl Channel {
             writable: claim.access() == Access::Write,
             waker: waker.clone(),
             running: Slab::new(),
+            emulations: Slab::new(),
+            awaited: Vec::new(),
             stalled: VecDeque::new(),
             holds,
             notices,
@@ -78,7 +87,8 @@ impl Channel {
     }
 
     /// Starts `request`.
-    pub fn submit(&mut self, request: Request) -> Submitted {
+    #[inline]
+    pub fn submit(&mut self, mut request: Request) -> Submitted {
         if let Err(error) = self.check(request.op, request.extent, request.buffer.len()) {
             return Submitted::Done(request.complete(Err(error)));
         }
@@ -93,30 +103,34 @@ impl Channel {
         if has_nothing_to_do {
             return Submitted::Done(request.complete(Ok(())));
         }
-        let (progress, first) = Progress::start(request, self.running.vacant_key(), &self.info);
-        let submitted = match self.backend.submit(first) {
-            Submitted::Busy(first) => return Submitted::Busy(progress.abandon(first)),
-            submitted => submitted,
-        };
-        self.running.insert(Running { progress, awaited_by: Vec::new() });
-        self.advance(submitted).map_or(Submitted::Pending, Submitted::Done)
+        let Request { tag, extent, origin, fua, .. } = request;
+        request.tag = self.running.insert(Running { tag, extent, origin, fua, emulation: None });
+        // Any other FUA is a flush afterwards.
+        request.fua &=
+            self.info.write_cache == WriteCache::VolatileWithFua && request.op != Op::Unmap;
+        match self.backend.submit(request) {
+            Submitted::Pending => Submitted::Pending,
+            Submitted::Done(step) => self.advance(step).map_or(Submitted::Pending, Submitted::Done),
+            Submitted::Busy(mut request) => {
+                self.retire(&mut request);
+                Submitted::Busy(request)
+            }
+        }
     }
 
     /// The next request that has ended. After a wake, call this until it returns `None`.
+    #[inline]
     pub fn poll(&mut self) -> Option<Completion> {
         self.read_notices();
         while let Some(step) = self.backend.poll() {
-            if let Some(completion) = self.advance(Submitted::Done(step)) {
+            if let Some(completion) = self.advance(step) {
                 return Some(completion);
             }
         }
-        for _ in 0..self.stalled.len() {
-            let submitted = self.backend.submit(self.stalled.pop_front()?);
-            if let Some(completion) = self.advance(submitted) {
-                return Some(completion);
-            }
-        }
-        None
+        (0..self.stalled.len()).find_map(|_| {
+            let step = self.stalled.pop_front()?;
+            self.submit_step(step).and_then(|step| self.advance(step))
+        })
     }
 
     /// Reads without a copy, if the device can. If not, for any reason, submit a request.
@@ -144,27 +158,53 @@ impl Channel {
         written
     }
 
-    /// Runs a request's steps until one has to wait, or the request ends.
-    fn advance(&mut self, mut submitted: Submitted) -> Option<Completion> {
+    /// Takes a step that has ended, and returns its request if that has ended too.
+    #[inline(always)]
+    fn advance(&mut self, mut step: Completion) -> Option<Completion> {
+        let running = self.running.get(step.request.tag)?;
+        let is_whole = running.emulation.is_none()
+            && running.fua == step.request.fua
+            && step.result != Err(Error::Unsupported);
+        if !is_whole {
+            step = self.emulate(step)?;
+        }
+        self.retire(&mut step.request);
+        self.counters.count(step.request.op, step.request.buffer.len(), step.result);
+        Some(step)
+    }
+
+    /// Runs a request's further steps until one has to wait, or the request ends.
+    #[cold]
+    fn emulate(&mut self, mut step: Completion) -> Option<Completion> {
+        let Running { emulation, fua, .. } = &mut self.running[step.request.tag];
+        let key = *emulation
+            .get_or_insert_with(|| self.emulations.insert(Progress::new(&step.request, *fua)));
         loop {
-            let step = match submitted {
-                Submitted::Done(step) => step,
-                Submitted::Pending => return None,
-                Submitted::Busy(step) => {
-                    self.stalled.push_back(step);
-                    return None;
+            step = match self.emulations[key].next(step, &self.info, &self.waker) {
+                Next::Step(next) => self.submit_step(next)?,
+                Next::End(result) => {
+                    return Some(self.emulations.remove(key).request.complete(result));
                 }
             };
-            let key = step.request.tag;
-            match self.running.get_mut(key)?.progress.next(step, &self.info, &self.waker) {
-                Next::Step(step) => submitted = self.backend.submit(step),
-                Next::End(result) => {
-                    let request = self.running.remove(key).progress.request;
-                    self.counters.count(request.op, request.buffer.len(), result);
-                    return Some(request.complete(result));
-                }
-            }
         }
+    }
+
+    fn submit_step(&mut self, step: Request) -> Option<Completion> {
+        match self.backend.submit(step) {
+            Submitted::Done(step) => return Some(step),
+            Submitted::Pending => {}
+            Submitted::Busy(step) => self.stalled.push_back(step),
+        }
+        None
+    }
+
+    /// Forgets a request, and makes it what its caller submitted again.
+    #[inline(always)]
+    fn retire(&mut self, request: &mut Request) {
+        if !self.awaited.is_empty() {
+            self.awaited.retain(|(key, _)| *key != request.tag);
+        }
+        Running { tag: request.tag, fua: request.fua, .. } = self.running.remove(request.tag);
     }
 
     /// Reads the notices first, so that a hold binds from the moment that it is taken.
@@ -186,12 +226,9 @@ impl Channel {
         match notice {
             Notice::Hold(id, scope, guard) => {
                 self.holds.push((id, scope));
-                for (_, running) in &mut self.running {
-                    let request = &running.progress.request;
-                    if scope.covers(request.extent, request.origin) {
-                        running.awaited_by.push(guard.clone());
-                    }
-                }
+                let covered =
+                    self.running.iter().filter(|(_, it)| scope.covers(it.extent, it.origin));
+                self.awaited.extend(covered.map(|(key, _)| (key, guard.clone())));
             }
             Notice::Resize(size) => self.info.size = size,
             Notice::Release(id) => {

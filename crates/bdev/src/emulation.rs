@@ -1,7 +1,7 @@
-//! Turns a request into the steps that its backend can do. Nearly always that is one step.
+//! Turns a request that its backend cannot do whole into steps that it can.
 
 use crate::{Completion, Error, Extent, Info, Op, Request, WriteCache};
-use ripstop_reactor::Waker;
+use ripstop_reactor::{Buffer, Waker};
 use std::mem;
 
 /// The size of each write that stands in for Write Zeroes.
@@ -25,30 +25,19 @@ pub(crate) enum Next {
     End(Result<(), Error>),
 }
 
-/// A request that has started.
+/// A request that its first step did not end.
 pub(crate) struct Progress {
     pub request: Request,
     stage: Stage,
 }
 
 impl Progress {
-    /// Returns the first step too. Every step has `tag`.
-    #[inline]
-    pub fn start(mut request: Request, tag: usize, info: &Info) -> (Self, Request) {
-        let buffer = mem::take(&mut request.buffer);
-        let is_native = info.write_cache == WriteCache::VolatileWithFua && request.op != Op::Unmap;
-        let fua = request.fua && is_native;
-        let first = Request { buffer, fua, tag, ..request };
-        (Self { request, stage: Stage::Native }, first)
-    }
-
-    /// Puts the request together again after its first step was refused.
-    pub fn abandon(self, first: Request) -> Request {
-        Request { buffer: first.buffer, ..self.request }
+    /// For a request whose `first` step has ended, and that was submitted with this `fua`.
+    pub fn new(first: &Request, fua: bool) -> Self {
+        Self { request: Request { buffer: Buffer::default(), fua, ..*first }, stage: Stage::Native }
     }
 
     /// Takes a step that has ended and says what follows.
-    #[inline]
     pub fn next(&mut self, ended: Completion, info: &Info, waker: &Waker) -> Next {
         let Completion { request: mut step, result } = ended;
         if let Stage::Native = self.stage {
@@ -73,7 +62,6 @@ impl Progress {
         }
     }
 
-    #[cold]
     fn emulate(&mut self, step: Request, info: &Info, waker: &Waker) -> Next {
         match step.op {
             Op::Compare => {

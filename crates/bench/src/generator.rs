@@ -51,7 +51,7 @@ impl Generator {
     }
 
     /// The next request, unless one that is outstanding has to end first.
-    #[inline]
+    #[inline(always)]
     pub fn next(&mut self) -> Option<Request> {
         if let Some(ledger) = &mut self.ledger {
             let probe = ledger.next(&mut self.random)?;

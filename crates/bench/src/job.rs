@@ -102,7 +102,8 @@ impl Job {
             if self.started[ended.request.tag] >= now {
                 now = Instant::now();
             }
-            self.end(ended, now);
+            self.end(&ended, now);
+            drop(ended);
             self.fill(now, &mut budget);
             completion = self.port.poll();
         }
@@ -122,7 +123,7 @@ impl Job {
                 Submitted::Pending => {}
                 Submitted::Done(completion) => {
                     now = Instant::now();
-                    self.end(completion, now);
+                    self.end(&completion, now);
                 }
                 Submitted::Busy(request) => {
                     self.refused.push_front(request);
@@ -137,7 +138,7 @@ impl Job {
         self.waker.wake();
     }
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self, now: Instant) -> Option<Request> {
         if self.started.len() == self.depth {
             return None;
@@ -166,12 +167,12 @@ impl Job {
         Some(request)
     }
 
-    #[inline]
-    fn end(&mut self, Completion { request, result }: Completion, now: Instant) {
+    #[inline(always)]
+    fn end(&mut self, Completion { request, result }: &Completion, now: Instant) {
         let latency = now.saturating_duration_since(self.started.remove(request.tag));
         let failed =
             |error| format!("{:?} at block {} failed: {error}", request.op, request.extent.start.0);
-        if let Err(message) = result.map_err(failed).and_then(|()| self.generator.check(&request)) {
+        if let Err(message) = result.map_err(failed).and_then(|()| self.generator.check(request)) {
             self.gauge.has_failed.store(true, Relaxed);
             return self.tally.fail(message);
         }

@@ -192,7 +192,7 @@ impl Admin {
     pub fn wreck(&self) -> Option<Wreck> {
         let state = &mut *self.state.borrow_mut();
         let mut wreck = state.queue.take()?.wreck(Duration::ZERO);
-        let mut lost = Vec::from_iter(state.waiting.drain(..));
+        let mut lost = Vec::from_iter(state.waiting.drain(..).map(Flight::land));
         let is_left = wreck.poll(&mut lost);
         for flight in lost {
             if let Owner::User(tag) = state.owners.remove(flight.owner) {

@@ -37,13 +37,15 @@ impl BackendChannel for RemoteChannel {
     }
 
     fn poll(&mut self) -> Option<Completion> {
-        let mut completion = self.queue.poll()?;
-        let is_sync = completion.request.op == Op::Flush || completion.request.fua;
-        if completion.result == Err(Error::SyncFailed) {
+        let mut next = self.queue.poll();
+        let Completion { request, result } = next.as_mut()?;
+        if *result == Err(Error::SyncFailed) {
             self.sync_failed.store(true, Ordering::Relaxed);
-        } else if is_sync && self.sync_failed.load(Ordering::Relaxed) {
-            completion.result = completion.result.and(Err(Error::SyncFailed));
+        } else if (request.op == Op::Flush || request.fua)
+            && self.sync_failed.load(Ordering::Relaxed)
+        {
+            *result = result.and(Err(Error::SyncFailed));
         }
-        Some(completion)
+        next
     }
 }

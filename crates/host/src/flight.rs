@@ -71,6 +71,11 @@ impl Flight {
         Self { command, data: 0..buffer.len(), buffer, owner, deadline, moved: 0, queued: 0..0 }
     }
 
+    #[inline]
+    pub fn land(self) -> Landed {
+        Landed { owner: self.owner, buffer: self.buffer }
+    }
+
     /// The part of the data that has not moved.
     #[inline]
     pub fn rest(&self) -> Range<usize> {
@@ -78,12 +83,18 @@ impl Flight {
     }
 }
 
+/// What its submitter gets back of a flight.
+pub(crate) struct Landed {
+    pub owner: usize,
+    pub buffer: Buffer,
+}
+
 #[derive(Default)]
 pub(crate) struct Flights {
     slots: Slab<Flight>,
     /// For each slot. With one counter for all, a steady depth would give a slot one ID for ever.
     generations: Vec<u16>,
-    pub ended: VecDeque<(Flight, Completion)>,
+    pub ended: VecDeque<(Landed, Completion)>,
 }
 
 impl Flights {
@@ -94,7 +105,7 @@ impl Flights {
     }
 
     /// Gives the command its ID.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, mut flight: Flight) -> &mut Flight {
         let key = self.slots.vacant_key();
         let slot = u16::try_from(key).ok().filter(|&slot| slot < MAX_OUTSTANDING);
@@ -116,7 +127,7 @@ impl Flights {
     #[inline]
     pub fn end(&mut self, completion: Completion) {
         let flight = self.slots.remove((completion.command_id.get() % MAX_OUTSTANDING).into());
-        self.ended.push_back((flight, completion));
+        self.ended.push_back((flight.land(), completion));
     }
 
     pub fn first_to_expire(&self) -> Option<(Instant, &Command)> {

@@ -12,18 +12,20 @@ use std::ops::Range;
 pub use namespace::ana_states;
 
 /// The host's end of an NVMe/TCP connection.
-pub struct Connection(Protocol, Flights);
+pub struct Connection(Protocol, Flights, Vec<Command>);
 
 impl Connection {
     /// Queues the ICReq.
     pub fn new(digests: Digests) -> Self {
-        Self(Protocol::new(digests), Flights::default())
+        Self(Protocol::new(digests), Flights::default(), Vec::new())
     }
 
     /// Queues a command that moves the part `data` of `buffer`.
     pub fn submit(&mut self, command: Command, buffer: Buffer, data: Range<usize>, capsule: usize) {
-        let flight = Flight { data, ..Flight::new(command, buffer, 0, None) };
-        self.0.send(self.1.insert(flight), capsule);
+        let flight = Flight { data, ..Flight::new(command, buffer, self.2.len(), None) };
+        let flight = self.1.insert(flight);
+        self.0.send(flight, capsule);
+        self.2.push(flight.command);
     }
 
     /// Takes all that is queued as sent, and says how much that was.
@@ -33,7 +35,7 @@ impl Connection {
 
     /// Receives `bytes`. If `direct`, those that have a place go straight there.
     pub fn receive(&mut self, bytes: &[u8], direct: bool) -> Result<(), Cause> {
-        let Self(protocol, flights) = self;
+        let Self(protocol, flights, _) = self;
         let place = protocol.place(flights);
         let (placed, rest) = bytes.split_at(if direct { place.len().min(bytes.len()) } else { 0 });
         place[..placed.len()].copy_from_slice(placed);
@@ -43,9 +45,11 @@ impl Connection {
 
     /// The commands that have ended, and then those that have not.
     pub fn finish(mut self) -> impl Iterator<Item = (Command, Buffer, Option<Completion>)> {
-        let unanswered = self.1.take_unanswered().into_iter().map(|flight| (flight, None));
+        let unanswered = self.1.take_unanswered().into_iter().map(|flight| (flight.land(), None));
         let ended = self.1.ended.into_iter().map(|(flight, completion)| (flight, Some(completion)));
-        ended.chain(unanswered).map(|(flight, answer)| (flight.command, flight.buffer, answer))
+        ended
+            .chain(unanswered)
+            .map(move |(landed, answer)| (self.2[landed.owner], landed.buffer, answer))
     }
 }
 

@@ -1,6 +1,6 @@
 //! One NVMe queue: its Connect, its timeouts, and what is left of it when it fails.
 
-use crate::flight::{Flight, Flights};
+use crate::flight::{Flight, Flights, Landed};
 use crate::transport::{self, Transport};
 use crate::{Cause, Options};
 use ripstop_reactor::Waker;
@@ -106,7 +106,7 @@ impl Queue {
     }
 
     /// Queues a command, for which there is room. It leaves with the next flush.
-    #[inline]
+    #[inline(always)]
     pub fn submit(&mut self, flight: Flight) {
         if let Some(deadline) = flight.deadline
             && self.next_expiry.is_none_or(|next| deadline < next)
@@ -131,7 +131,7 @@ impl Queue {
 
     /// The next command that has its answer.
     #[inline]
-    pub fn next_ended(&mut self) -> Option<(Flight, Completion)> {
+    pub fn next_ended(&mut self) -> Option<(Landed, Completion)> {
         // Connect is the queue's own, even if the connection failed right after its answer.
         self.flights.ended.pop_front_if(|_| self.opening.is_none())
     }
@@ -148,14 +148,16 @@ impl Queue {
     pub fn wreck(mut self, fence: Duration) -> Wreck {
         self.transport.close();
         let mut unanswered = self.flights.take_unanswered();
-        // An answer that nobody has taken yet counts for nothing. A retry gets another.
-        unanswered.extend(self.flights.ended.drain(..).map(|(flight, _)| flight));
         unanswered.retain(|_| self.opening.is_none());
         let is_harmless = |flight: &Flight| {
             let opcode = IoOpcode(flight.command.opcode);
             self.is_admin || matches!(opcode, IoOpcode::READ | IoOpcode::COMPARE | IoOpcode::FLUSH)
         };
         let (free, fenced): (Vec<_>, Vec<_>) = unanswered.into_iter().partition(is_harmless);
+        let [mut free, fenced] =
+            [free, fenced].map(|all| Vec::from_iter(all.into_iter().map(Flight::land)));
+        // An answer that nobody has taken yet counts for nothing. A retry gets another.
+        free.extend(std::iter::from_fn(|| self.next_ended()).map(|(landed, _)| landed));
         let deadline = self.waker.fresh_now() + if fenced.is_empty() { LINGER } else { fence };
         self.waker.wake();
         Wreck { transport: self.transport, free, fenced, deadline, waker: self.waker }
@@ -239,15 +241,15 @@ impl Queue {
 /// until the target has closed the connection or its keep-alive timer must have expired.
 pub(crate) struct Wreck {
     transport: Box<dyn Transport>,
-    free: Vec<Flight>,
-    fenced: Vec<Flight>,
+    free: Vec<Landed>,
+    fenced: Vec<Landed>,
     deadline: Instant,
     waker: Waker,
 }
 
 impl Wreck {
     /// Adds the commands that may be retried now to `freed`, and says whether anything is left.
-    pub fn poll(&mut self, freed: &mut Vec<Flight>) -> bool {
+    pub fn poll(&mut self, freed: &mut Vec<Landed>) -> bool {
         freed.append(&mut self.free);
         let is_over = self.transport.is_released() || self.waker.now() >= self.deadline;
         if is_over {

@@ -33,7 +33,7 @@ impl Encoder {
     }
 
     /// Appends all of `pdu` that comes before a payload of `payload_length` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn header(&self, out: &mut Vec<u8>, pdu: &Pdu, payload_length: u32) {
         let mut put =
             |kind, flags, fields: &[u8]| self.put(out, kind, flags, fields, payload_length);

@@ -3,7 +3,7 @@
 mod routes;
 mod work;
 
-use crate::flight::Flight;
+use crate::flight::Landed;
 use crate::view::Subscription;
 use crate::{CommandCompletion, CommandError, Namespace};
 use ripstop_bdev::{Completion, Error, Extent, Op, Request, Submitted};
@@ -67,6 +67,7 @@ impl IoQueue {
     /// Starts `request` on `namespace`. An operation that the controller lacks ends with
     /// [`Error::Unsupported`]; a [`device`](crate::Session::device) emulates those. It also
     /// emulates FUA for an unmap, which NVMe lacks and this ignores.
+    #[inline]
     pub fn submit(&mut self, namespace: &Namespace, request: Request) -> Submitted {
         let block_size = namespace.info.block_size;
         let result = match request.op {
@@ -102,23 +103,17 @@ impl IoQueue {
     }
 
     /// The next request that has ended. After a wake, call this until it returns `None`.
+    #[inline]
     pub fn poll(&mut self) -> Option<Completion> {
-        if !std::mem::replace(&mut self.has_received, true) {
-            self.routes.receive(|flight, completion| self.book.end(flight, completion));
-            for _ in 0..self.book.waiting.len() {
-                let key = self.book.waiting.pop_front()?;
-                if let Err(blocked) = self.book.send(key, &mut self.routes) {
-                    self.book.wait(key, blocked, &mut self.routes);
-                }
-            }
+        if !self.has_received {
+            self.receive();
         }
-        let completion = self.book.completed.pop_front();
-        if completion.is_none() {
+        if self.book.completed.is_empty() {
             // This comes last, to take along what was submitted in answer to the completions.
             self.routes.flush();
             (self.has_received, self.knows_time) = (false, false);
         }
-        completion
+        self.book.completed.pop_front()
     }
 
     /// The next raw command that has ended. Call this after [`poll`](Self::poll) has returned `None`.
@@ -126,8 +121,22 @@ impl IoQueue {
         self.book.completed_commands.pop_front()
     }
 
+    /// Takes the answers that have come, and sends what was waiting.
+    #[inline(never)]
+    fn receive(&mut self) {
+        self.has_received = true;
+        self.routes.receive(|landed, completion| self.book.end(landed, completion));
+        for _ in 0..self.book.waiting.len() {
+            if let Some(key) = self.book.waiting.pop_front()
+                && let Err(blocked) = self.book.send(key, &mut self.routes)
+            {
+                self.book.wait(key, blocked, &mut self.routes);
+            }
+        }
+    }
+
     /// Returns the request if there is no room for it.
-    #[inline]
+    #[inline(always)]
     fn start(&mut self, work: Work) -> Option<Request> {
         // The caller may have been away from its reactor for longer than the command timeout.
         if !self.has_received && !std::mem::replace(&mut self.knows_time, true) {
@@ -149,7 +158,7 @@ impl IoQueue {
 
 impl Book {
     /// Sends the next command of a work, or ends it if it cannot have one.
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, key: usize, routes: &mut Routes) -> Result<(), Blocked> {
         let (work, now) = (&mut self.works[key], self.waker.now());
         if let Some(trouble) = work.trouble.filter(|trouble| trouble.not_before > now) {
@@ -169,8 +178,8 @@ impl Book {
             });
             return Ok(());
         }
-        match work.next_flight(controller, key, &self.waker) {
-            Ok(flight) => queue.submit(Flight { deadline: Some(now + self.timeout), ..flight }),
+        match work.next_command(controller) {
+            Ok(command) => queue.submit(work.flight(command, key, now + self.timeout, &self.waker)),
             Err(error) => self.finish(key, Err(error)),
         }
         Ok(())
@@ -205,11 +214,11 @@ impl Book {
     }
 
     /// Takes a command that has ended, or has been lost.
-    #[inline]
-    fn end(&mut self, flight: Flight, completion: Option<ripstop_spec::Completion>) {
+    #[inline(always)]
+    fn end(&mut self, flight: Landed, completion: Option<ripstop_spec::Completion>) {
         let (key, now) = (flight.owner, self.waker.now());
         let work = &mut self.works[key];
-        work.reclaim(flight);
+        work.reclaim(flight.buffer);
         if work.raw.is_some() {
             let Request { tag, buffer, .. } = self.works.remove(key).request;
             return self
@@ -248,7 +257,7 @@ impl Book {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn finish(&mut self, key: usize, result: Result<(), Error>) {
         let Work { request, raw, .. } = self.works.remove(key);
         if raw.is_some() {

@@ -1,7 +1,7 @@
 //! One thread's queues on each path, and the choice among them.
 
 use crate::controller::{Controller, QueueId};
-use crate::flight::Flight;
+use crate::flight::Landed;
 use crate::queue::{Plan, Queue, Wreck};
 use crate::view::{PathView, Report, Subscription};
 use crate::{Cause, Namespace, Options, Policy};
@@ -94,9 +94,29 @@ impl Routes {
     }
 
     /// The queue for the next command to `namespace`, which has room.
-    #[inline]
+    #[inline(always)]
     pub fn choose(&mut self, namespace: &Namespace) -> Result<(&mut Queue, &Controller), Blocked> {
         self.follow_session();
+        // Failover has no reason to look beyond an optimized path that works.
+        let stays = self.options().policy == Policy::Failover
+            && self.routes[self.last_used].as_ref().is_some_and(|route| {
+                route.is_connected() && route.rank(namespace) == Some(AnaState::OPTIMIZED.0)
+            });
+        if !stays {
+            self.last_used = self.best(namespace).ok_or_else(|| self.why_not(namespace))?;
+        }
+        self.outage = None;
+
+        let route = self.routes[self.last_used].as_mut().ok_or(Blocked::NoPath)?;
+        let mut order = round(route.last_used + 1, route.queues.len());
+        route.last_used =
+            order.find(|&index| route.queues[index].0.has_room()).ok_or(Blocked::Full)?;
+        Ok((&mut route.queues[route.last_used].0, &route.view.controller))
+    }
+
+    /// The route that the policy prefers, among those in the best ANA state.
+    #[inline(never)]
+    fn best(&self, namespace: &Namespace) -> Option<usize> {
         let policy = self.options().policy;
         let first = self.last_used + usize::from(policy != Policy::Failover);
         let candidates = round(first, self.routes.len()).filter_map(|index| {
@@ -110,14 +130,7 @@ impl Routes {
                 (rank, if route.has_room() { route.outstanding() } else { usize::MAX })
             }
         });
-        self.last_used = best.map(|(index, ..)| index).ok_or_else(|| self.why_not(namespace))?;
-        self.outage = None;
-
-        let route = self.routes[self.last_used].as_mut().ok_or(Blocked::NoPath)?;
-        let mut order = round(route.last_used + 1, route.queues.len());
-        route.last_used =
-            order.find(|&index| route.queues[index].0.has_room()).ok_or(Blocked::Full)?;
-        Ok((&mut route.queues[route.last_used].0, &route.view.controller))
+        best.map(|(index, ..)| index)
     }
 
     /// Notes that a request has found no path, and returns since when requests have not.
@@ -132,7 +145,7 @@ impl Routes {
 
     /// Receives on every queue, and passes on each command that has ended. One that has no
     /// completion was lost with its queue, and can no longer take effect.
-    pub fn receive(&mut self, mut ended: impl FnMut(Flight, Option<Completion>)) {
+    pub fn receive(&mut self, mut ended: impl FnMut(Landed, Option<Completion>)) {
         self.follow_session();
         for index in 0..self.routes.len() {
             let Some(route) = &mut self.routes[index] else { continue };

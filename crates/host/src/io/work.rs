@@ -43,17 +43,12 @@ impl Work {
         Self { namespace, rest: request.extent, request, raw, part: Blocks(0), trouble: None }
     }
 
-    /// The command for the next part, which takes the buffer along.
-    #[inline]
-    pub fn next_flight(
-        &mut self,
-        controller: &Controller,
-        key: usize,
-        waker: &Waker,
-    ) -> Result<Flight, Error> {
+    /// The command for the next part.
+    #[inline(always)]
+    pub fn next_command(&mut self, controller: &Controller) -> Result<Command, Error> {
         let (op, block_size) = (self.request.op, self.namespace.info.block_size);
         if let Some(command) = &self.raw {
-            return Ok(Flight::new(**command, mem::take(&mut self.request.buffer), key, None));
+            return Ok(**command);
         }
         let in_blocks = |bytes: usize| block_size.blocks(bytes as u64).0.clamp(1, MAX_BLOCKS);
         let (opcode, most) = match op {
@@ -76,8 +71,11 @@ impl Work {
         self.part = part.count;
         let mut command = Command::new(opcode.0, self.namespace.id);
         match op {
-            Op::Flush => return Ok(Flight::new(command, Buffer::default(), key, None)),
-            Op::Unmap => return Ok(deallocate(command, part, key, waker)),
+            Op::Flush => return Ok(command),
+            Op::Unmap => {
+                command.dword11.set(Command::DEALLOCATE);
+                return Ok(command);
+            }
             _ => {}
         }
         let flags = IoFlags::new().with_force_unit_access(self.request.fua).with_deallocate(
@@ -85,21 +83,38 @@ impl Work {
         );
         command.dword12.set(flags.into());
         command.set_blocks(part.start.0, (part.count.0 - 1).try_into().unwrap_or(u16::MAX));
-        if !op.has_data() {
-            return Ok(Flight::new(command, Buffer::default(), key, None));
+        Ok(command)
+    }
+
+    /// Adds the data of the next part to its command. That takes the buffer along.
+    #[inline(always)]
+    pub fn flight(
+        &mut self,
+        command: Command,
+        key: usize,
+        deadline: Instant,
+        waker: &Waker,
+    ) -> Flight {
+        let buffer = match self.request.op {
+            Op::Unmap => dataset_range(Extent::new(self.rest.start, self.part), waker),
+            op if op.has_data() => mem::take(&mut self.request.buffer),
+            _ => Buffer::default(),
+        };
+        let mut flight = Flight::new(command, buffer, key, Some(deadline));
+        if self.part < self.request.extent.count && self.request.op.has_data() {
+            let block_size = self.namespace.info.block_size;
+            let in_bytes = |count| usize::try_from(block_size.bytes(count)).unwrap_or(usize::MAX);
+            let start = flight.buffer.len() - in_bytes(self.rest.count);
+            flight.data = start..start + in_bytes(self.part);
         }
-        let mut flight = Flight::new(command, mem::take(&mut self.request.buffer), key, None);
-        let in_bytes = |count| usize::try_from(block_size.bytes(count)).unwrap_or(usize::MAX);
-        let start = flight.buffer.len() - in_bytes(self.rest.count);
-        flight.data = start..start + in_bytes(part.count);
-        Ok(flight)
+        flight
     }
 
     /// Takes the buffer back from a part that has ended or was lost.
     #[inline]
-    pub fn reclaim(&mut self, flight: Flight) {
+    pub fn reclaim(&mut self, buffer: Buffer) {
         if self.request.op.has_data() {
-            self.request.buffer = flight.buffer;
+            self.request.buffer = buffer;
         }
     }
 
@@ -130,11 +145,10 @@ impl Work {
     }
 }
 
-fn deallocate(mut command: Command, part: Extent, key: usize, waker: &Waker) -> Flight {
+fn dataset_range(part: Extent, waker: &Waker) -> Buffer {
     let block_count = part.count.0.try_into().unwrap_or(u32::MAX).into();
     let range = DatasetRange { attributes: 0.into(), block_count, start_lba: part.start.0.into() };
     let mut buffer = waker.buffer(size_of::<DatasetRange>());
     buffer.copy_from_slice(range.as_bytes());
-    command.dword11.set(Command::DEALLOCATE);
-    Flight::new(command, buffer, key, None)
+    buffer
 }

@@ -211,9 +211,12 @@ impl Protocol {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_with(&mut self, pdu: &Pdu, payload: Buffer) {
         self.outbox.write(|out| self.encoder.header(out, pdu, wire_length(payload.len())));
+        if !self.encoder.digests_data() {
+            return self.outbox.push_buffer(payload);
+        }
         self.outbox.push_buffer(payload.slice(0..payload.len()));
         self.outbox.write(|out| self.encoder.trailer(out, &payload));
     }

@@ -60,7 +60,7 @@ impl Outbox {
     }
 
     /// Adds whatever `append` adds to the end of the vector.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
         let before = self.bytes.len();
         append(&mut self.bytes);
