@@ -16,19 +16,20 @@ use std::time::{Duration, Instant};
 /// How many entries the Error Information log keeps.
 pub(crate) const ERROR_LOG_SIZE: u8 = 64;
 
-/// Who connected.
+/// Who connected, and where.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Host {
     pub nqn: Nqn,
     pub id: [u8; 16],
+    pub port_id: u16,
     /// Stands for the NQN in requests, holds and budgets.
     pub origin: Origin,
 }
 
 impl Host {
-    pub fn new(nqn: Nqn, id: [u8; 16]) -> Self {
+    pub fn new(nqn: Nqn, id: [u8; 16], port_id: u16) -> Self {
         static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        Self { origin: Origin(HASHER.hash_one(&nqn)), nqn, id }
+        Self { origin: Origin(HASHER.hash_one(&nqn)), nqn, id, port_id }
     }
 }
 

@@ -105,7 +105,7 @@ impl Queue {
             let reason = format!("{wanted} does not allow it; --allow-host {name} would");
             return Err(Refusal::new(Status::CONNECT_INVALID_HOST, reason));
         }
-        Ok((subsystem, Host::new(nqn, data.host_id)))
+        Ok((subsystem, Host::new(nqn, data.host_id, self.endpoints.port.id)))
     }
 
     fn create_controller(
@@ -150,10 +150,12 @@ impl Queue {
         data: &ConnectData,
     ) -> Result<Session, Refusal> {
         let (id, queue_id) = (data.controller_id.get(), connect.queue_id.get());
-        let controller = subsystem.controller(id).ok_or_else(|| {
+        // After a restart, a late Connect may name an ID that the same host has on another path.
+        let controller = subsystem.controller(id).filter(|it| it.host.port_id == host.port_id);
+        let controller = controller.ok_or_else(|| {
             Refusal::data(
                 offset_of!(ConnectData, controller_id),
-                format!("there is no controller {id}"),
+                format!("there is no controller {id} on this port"),
             )
         })?;
         if controller.host != *host {

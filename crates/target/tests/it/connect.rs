@@ -117,6 +117,8 @@ fn a_subsystem_is_reached_only_through_its_ports() {
     assert_eq!(outcome(host, 0, ANY_CONTROLLER), (INVALID_PARAMETERS, IN_DATA | 256));
     assert_eq!(outcome(host, 1, admin.id), (INVALID_PARAMETERS, IN_DATA | 256));
     rig.subsystem.add_port(&port);
+    // A controller's I/O queues use the port of its admin queue.
+    assert_eq!(outcome(host, 1, admin.id), (INVALID_PARAMETERS, IN_DATA | 16));
     assert_eq!(outcome(host, 0, ANY_CONTROLLER).0, SUCCESS);
 }
 
