@@ -77,7 +77,7 @@ impl Channel {
     pub fn check(&self, op: Op, extent: Extent, length: usize) -> Result<(), Error> {
         if op.modifies() && !self.writable {
             Err(Error::ReadOnly)
-        } else if !extent.fits(self.info.size) {
+        } else if !extent.fits(self.info.size) && !self.has_grown_to(extent) {
             Err(Error::OutOfRange)
         } else if op.has_data() && self.info.block_size.bytes(extent.count) != length as u64 {
             Err(Error::WrongLength)
@@ -86,9 +86,16 @@ impl Channel {
         }
     }
 
+    /// The notice of a new size may still be unread.
+    #[cold]
+    fn has_grown_to(&self, extent: Extent) -> bool {
+        extent.fits(self.claim.device().info().size)
+    }
+
     /// Starts `request`.
     #[inline]
     pub fn submit(&mut self, mut request: Request) -> Submitted {
+        self.read_notices();
         if let Err(error) = self.check(request.op, request.extent, request.buffer.len()) {
             return Submitted::Done(request.complete(Err(error)));
         }
@@ -136,6 +143,7 @@ impl Channel {
     /// Reads without a copy, if the device can. If not, for any reason, submit a request.
     #[inline]
     pub fn lend(&mut self, extent: Extent, origin: Origin) -> Option<Loan> {
+        self.read_notices();
         if !extent.fits(self.info.size) || extent.count.0 == 0 || self.is_held(extent, origin) {
             return None;
         }
@@ -148,6 +156,7 @@ impl Channel {
     /// reason, it returns false: submit a request.
     #[inline]
     pub fn write_now(&mut self, extent: Extent, data: &[u8], origin: Origin) -> bool {
+        self.read_notices();
         let written = self.check(Op::Write, extent, data.len()).is_ok()
             && !data.is_empty()
             && !self.is_held(extent, origin)
@@ -207,13 +216,12 @@ impl Channel {
         Running { tag: request.tag, fua: request.fua, .. } = self.running.remove(request.tag);
     }
 
-    /// Reads the notices first, so that a hold binds from the moment that it is taken.
     #[inline]
-    fn is_held(&mut self, extent: Extent, origin: Origin) -> bool {
-        self.read_notices();
+    fn is_held(&self, extent: Extent, origin: Origin) -> bool {
         self.holds.iter().any(|(_, scope)| scope.covers(extent, origin))
     }
 
+    /// Comes before each request, so that a hold or a size binds from the moment that it is set.
     #[inline]
     fn read_notices(&mut self) {
         while let Some(notice) = self.notices.receive() {

@@ -1,6 +1,7 @@
 //! The shared side of a device: its description, its writer, and the list of its channels.
 
 use crate::hold::{Hold, HoldId, Notice, Scope};
+use crate::size::{SizeWatch, Watchers};
 use crate::statistics::Counters;
 use crate::{Backend, Blocks, Channel, ClaimError, Info, Statistics};
 use parking_lot::Mutex;
@@ -27,6 +28,7 @@ struct State {
     writer: Option<String>,
     channels: Slab<(Sender<Notice>, Arc<Counters>)>,
     holds: Slab<Scope>,
+    watchers: Watchers,
     /// What the channels that are gone had counted.
     retired: Statistics,
 }
@@ -52,11 +54,22 @@ impl Device {
         Info { size: Blocks(self.0.size.load(Ordering::Relaxed)), ..self.0.info }
     }
 
-    /// For the maker of a backend whose size has changed. A channel follows at its next poll.
+    /// For the maker of a backend whose size has changed. It binds every later request.
     pub fn resize(&self, size: Blocks) {
         let state = self.0.state.lock();
-        self.0.size.store(size.0, Ordering::Relaxed);
+        if self.0.size.swap(size.0, Ordering::Relaxed) == size.0 {
+            return;
+        }
         state.channels.iter().for_each(|(_, (channel, _))| channel.send(Notice::Resize(size)));
+        let watchers = state.watchers.clone();
+        drop(state);
+        watchers.call();
+    }
+
+    /// Calls `changed` after each change of size, on the thread that made it, until the watch is
+    /// dropped. That thread may be a core, so `changed` must not block. It may use the device.
+    pub fn watch_size(&self, changed: impl Fn() + Send + Sync + 'static) -> SizeWatch {
+        self.0.state.lock().watchers.add(Arc::new(changed))
     }
 
     /// Gets the right to use it. A second writer is told the `owner` of the first.

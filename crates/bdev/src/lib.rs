@@ -31,6 +31,7 @@ mod hold;
 pub mod identity;
 mod memory;
 mod request;
+mod size;
 mod statistics;
 #[cfg(feature = "testing")]
 #[doc(hidden)]
@@ -45,6 +46,7 @@ pub use error::{ClaimError, Error, OpenError};
 pub use file::FileOptions;
 pub use hold::{Hold, Scope};
 pub use request::{Completion, Op, Origin, Request, Submitted};
+pub use size::SizeWatch;
 pub use statistics::Statistics;
 pub use units::{BlockSize, Blocks, Extent, Lba};
 pub use uuid::Uuid;

@@ -8,5 +8,6 @@ mod file_open;
 mod holds;
 #[path = "../../../reactor/tests/it/seccomp.rs"]
 mod seccomp;
+mod size;
 mod statistics;
 mod support;
