@@ -1,0 +1,103 @@
+//! An address that is bound, but not served yet.
+
+use crate::server::Protocol;
+use crate::socket_file::SocketFile;
+use crate::{Credentials, Server, Service};
+use socket2::Socket;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+const BIND_RETRY: Duration = Duration::from_millis(10);
+
+/// A bound address. Clients can connect, and wait until [`serve`](Self::serve) is called.
+///
+/// It displays as the path, or as `http://ADDRESS:PORT` with the port that it really has.
+#[derive(Debug)]
+pub struct Listener {
+    file: Option<SocketFile>,
+    socket: Arc<Socket>,
+    protocol: Protocol,
+    name: String,
+}
+
+impl Listener {
+    /// Makes a socket that only this user can open, and the folder for it if that is missing.
+    ///
+    /// A socket that a dead process left is replaced. If a live server still has the path after
+    /// `patience`, the error is [`ErrorKind::AddrInUse`].
+    pub fn unix(path: &Path, patience: Duration) -> io::Result<Self> {
+        let name = path.display().to_string();
+        let (file, socket) = patiently(patience, || SocketFile::bind(path)).map_err(|error| {
+            let advice = match error.kind() {
+                ErrorKind::AddrInUse => {
+                    "another server has it; stop that, or choose another path".into()
+                }
+                _ => format!("{error}; choose another path"),
+            };
+            io::Error::new(error.kind(), format!("cannot listen on {name}: {advice}"))
+        })?;
+        Ok(Self { file: Some(file), socket: Arc::new(socket), protocol: Protocol::Stream, name })
+    }
+
+    /// Binds a port for HTTP with basic authentication, waiting up to `patience` if it is in use.
+    pub fn http(
+        address: SocketAddr,
+        credentials: Credentials,
+        patience: Duration,
+    ) -> io::Result<Self> {
+        let listener = patiently(patience, || TcpListener::bind(address)).map_err(|error| {
+            let advice = advise_on_port(&error);
+            io::Error::new(error.kind(), format!("cannot listen on {address}: {advice}"))
+        })?;
+        let name = format!("http://{}", listener.local_addr()?);
+        let socket = Socket::from(listener);
+        // Accepted sockets inherit this.
+        socket.set_tcp_nodelay(true)?;
+        let protocol = Protocol::Http(Arc::new(credentials));
+        Ok(Self { file: None, socket: Arc::new(socket), protocol, name })
+    }
+
+    /// Starts to answer clients, on threads of its own.
+    pub fn serve(self, service: Arc<dyn Service>) -> io::Result<Server> {
+        Server::start(self.socket, self.file, self.protocol, service).map_err(|error| {
+            let advice = "raise the limit on threads";
+            io::Error::new(error.kind(), format!("cannot serve {}: {error}; {advice}", self.name))
+        })
+    }
+}
+
+impl fmt::Display for Listener {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+/// A process that is being restarted may hold its address for a moment longer.
+fn patiently<T>(patience: Duration, bind: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    let start = Instant::now();
+    loop {
+        match bind() {
+            Err(error) if error.kind() == ErrorKind::AddrInUse && start.elapsed() < patience => {
+                thread::sleep(BIND_RETRY);
+            }
+            bound => return bound,
+        }
+    }
+}
+
+fn advise_on_port(error: &io::Error) -> String {
+    match error.kind() {
+        ErrorKind::AddrInUse => {
+            "the port is in use; stop what has it (`ss -ltnp` shows it), or choose another".into()
+        }
+        ErrorKind::AddrNotAvailable => {
+            "this machine has no such address; choose one that `ip address` shows".into()
+        }
+        ErrorKind::PermissionDenied => "permission denied; choose a port above 1023".into(),
+        _ => format!("{error}; choose another address"),
+    }
+}

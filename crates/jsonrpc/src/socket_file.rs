@@ -1,0 +1,125 @@
+//! Claims a path for a Unix socket, and gives it back.
+
+use rustix::fs::{Mode, OFlags};
+use socket2::{Domain, SockAddr, Socket, Type};
+use std::fs::{self, DirBuilder, File, Metadata, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+/// `sun_path` has 108 bytes, and the last is a NUL.
+const MAX_PATH_BYTES: usize = 107;
+const BACKLOG: i32 = 512;
+const PRIVATE: Mode = Mode::RUSR.union(Mode::WUSR);
+
+/// A socket's file and the lock beside it. Both are removed on drop, the lock last.
+#[derive(Debug)]
+pub(crate) struct SocketFile {
+    _socket: OwnedPath,
+    _lock: Lock,
+}
+
+impl SocketFile {
+    /// Listens at `path`, or fails with [`ErrorKind::AddrInUse`] if a live server does.
+    pub fn bind(path: &Path) -> io::Result<(Self, Socket)> {
+        let address = address(path)?;
+        if let Some(folder) = path.parent() {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        }
+        let lock = Lock::take(path)?;
+        remove_stale(path, &address)?;
+
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        // Linux gives the file the mode of the socket, so it is never open to others.
+        rustix::fs::fchmod(&socket, PRIVATE)?;
+        socket.bind(&address)?;
+        let file = OwnedPath { path: path.into(), identity: identity(&path.symlink_metadata()?) };
+        socket.listen(BACKLOG)?;
+        Ok((Self { _socket: file, _lock: lock }, socket))
+    }
+}
+
+pub(crate) fn address(path: &Path) -> io::Result<SockAddr> {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let problem = match bytes.len() {
+        // To the kernel these mean an abstract socket, which has no mode to protect it.
+        length if length == 0 || bytes.contains(&0) => "that is not a path".into(),
+        ..=MAX_PATH_BYTES => return SockAddr::unix(path),
+        length => format!("the path is too long, at {length} bytes where {MAX_PATH_BYTES} fit"),
+    };
+    Err(io::Error::new(ErrorKind::InvalidInput, problem))
+}
+
+fn remove_stale(path: &Path, address: &SockAddr) -> io::Result<()> {
+    match path.symlink_metadata() {
+        Ok(metadata) if metadata.file_type().is_socket() => {}
+        Ok(_) => {
+            return Err(io::Error::new(ErrorKind::AlreadyExists, "it exists and is not a socket"));
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+        Err(error) => return Err(error),
+    }
+    // The lock is not proof: a live server may take none, or its lock file may have been deleted.
+    let probe = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+    match probe.connect(address) {
+        Err(error) if error.kind() == ErrorKind::ConnectionRefused => fs::remove_file(path),
+        Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error),
+        _ => Err(ErrorKind::AddrInUse.into()),
+    }
+}
+
+/// An `flock` on `PATH.lock`. SPDK takes the same, so neither displaces the other.
+#[derive(Debug)]
+struct Lock {
+    // Removed while it is still held.
+    _path: OwnedPath,
+    _file: File,
+}
+
+impl Lock {
+    fn take(socket: &Path) -> io::Result<Self> {
+        let mut path = PathBuf::from(socket);
+        path.as_mut_os_string().push(".lock");
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        loop {
+            let file = File::from(rustix::fs::open(&path, flags, PRIVATE).map_err(|error| {
+                io::Error::new(error.kind(), format!("cannot open {}: {error}", path.display()))
+            })?);
+            file.try_lock().map_err(|error| match error {
+                TryLockError::WouldBlock => ErrorKind::AddrInUse.into(),
+                TryLockError::Error(error) => error,
+            })?;
+            // The last holder may have removed the file since it was opened here.
+            let identity = identity(&file.metadata()?);
+            if leads_to(&path, identity) {
+                return Ok(Self { _path: OwnedPath { path, identity }, _file: file });
+            }
+        }
+    }
+}
+
+/// Removes a file on drop, unless another has taken its place.
+#[derive(Debug)]
+struct OwnedPath {
+    path: PathBuf,
+    identity: Identity,
+}
+
+impl Drop for OwnedPath {
+    fn drop(&mut self) {
+        if leads_to(&self.path, self.identity) {
+            _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// A file's device and inode.
+type Identity = (u64, u64);
+
+fn identity(metadata: &Metadata) -> Identity {
+    (metadata.dev(), metadata.ino())
+}
+
+fn leads_to(path: &Path, file: Identity) -> bool {
+    path.symlink_metadata().is_ok_and(|metadata| identity(&metadata) == file)
+}
