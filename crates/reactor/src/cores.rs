@@ -25,6 +25,11 @@ impl Core {
     /// Whichever the kernel chooses.
     const ANY: Self = Self(usize::MAX);
 
+    /// The kernel's number for it, or `None` if the kernel chooses.
+    pub fn number(self) -> Option<usize> {
+        (self != Self::ANY).then_some(self.0)
+    }
+
     /// Makes the calling thread run on this core alone.
     pub fn pin(self) -> io::Result<()> {
         allowed();

@@ -77,6 +77,8 @@ pub struct Reactor {
     engine: Engine,
     /// How long to poll before sleeping. It follows the recent pauses in the work.
     spin: Duration,
+    born: Instant,
+    waited: Duration,
 }
 
 impl Reactor {
@@ -94,12 +96,23 @@ impl Reactor {
             now: Cell::new(read_clock()),
             events: RefCell::default(),
         };
-        Ok(Self { shared: Rc::new(shared), engine, spin: Duration::ZERO })
+        let (born, spin, waited) = (shared.now.get(), Duration::ZERO, Duration::ZERO);
+        Ok(Self { shared: Rc::new(shared), engine, spin, born, waited })
     }
 
     /// The engine in use, which is never [`Engine::Auto`].
     pub fn engine(&self) -> Engine {
         self.engine
+    }
+
+    /// How long its turns have waited for news in all, polling or asleep.
+    pub fn idle_time(&self) -> Duration {
+        self.waited
+    }
+
+    /// The rest of the time from its making to this turn.
+    pub fn busy_time(&self) -> Duration {
+        (self.shared.now.get() - self.born).saturating_sub(self.waited)
     }
 
     /// Makes a waker whose wakes [`turn`](Self::turn) reports as `token`.
@@ -136,7 +149,9 @@ impl Reactor {
                 shared.collect(until.map(|until| until.saturating_duration_since(now)))?;
             }
         }
-        self.spin = if shared.now.get() - start < MAX_SPIN { MAX_SPIN } else { self.spin / 2 };
+        let pause = shared.now.get() - start;
+        self.waited += pause;
+        self.spin = if pause < MAX_SPIN { MAX_SPIN } else { self.spin / 2 };
         Ok(())
     }
 }
