@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use ripstop_bdev::{BlockSize, Device, FileOptions, identity};
 use ripstop_reactor::{CoreSet, Engine};
 use ripstop_spec::Nqn;
-use ripstop_target::{NamespaceConfig, Port, SubsystemConfig, Target, TargetConfig};
+use ripstop_target::{NamespaceConfig, Port, PortConfig, SubsystemConfig, Target, TargetConfig};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
@@ -86,8 +86,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let target = Target::start(config)?;
 
     // The ports come first, so that no file is created if one is in use.
-    let ports =
-        addresses.iter().map(|&address| target.bind(address)).collect::<Result<Vec<_>, _>>()?;
+    let ports = addresses
+        .iter()
+        .map(|&address| target.bind(address, PortConfig::default()))
+        .collect::<Result<Vec<_>, _>>()?;
     let mut new_files = NewFiles::default();
     let devices = arguments.open_all(&mut new_files)?;
     let report = export(arguments, &devices, &target, &ports)?;

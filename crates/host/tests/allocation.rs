@@ -68,7 +68,7 @@ fn requests(waker: &Waker) -> impl Iterator<Item = Request> {
 
 #[test]
 fn steady_io_allocates_nothing() {
-    let server = Server::configured(&ram(MIB), |config| config.limits.max_transfer = 128 << 10);
+    let server = Server::configured(&ram(MIB), |config| config.max_transfer = 128 << 10);
     let cases = [("none", false), ("none", true), ("both", false), ("both", true)];
     for (engine, (digest, is_raw)) in engines().into_iter().flat_map(|it| cases.map(|c| (it, c))) {
         let uri = format!("nvme+tcp://{}/{SUBSYSTEM}?digest={digest}", server.address);

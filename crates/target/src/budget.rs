@@ -41,10 +41,9 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    pub fn new(lender: &Rc<RefCell<Lender>>, host: Origin) -> Self {
-        let mut state = lender.borrow_mut();
-        state.by_host.entry(host).or_default().queues += 1;
-        let reserve = MIN_RESERVE.max(state.limits.max_transfer as usize);
+    pub fn new(lender: &Rc<RefCell<Lender>>, host: Origin, max_transfer: u32) -> Self {
+        lender.borrow_mut().by_host.entry(host).or_default().queues += 1;
+        let reserve = MIN_RESERVE.max(max_transfer as usize);
         Self { lender: lender.clone(), host, reserve, borrowed: 0 }
     }
 
@@ -94,7 +93,7 @@ mod tests {
             ..Limits::default()
         });
         let [mut first, mut sibling, mut other] =
-            [1, 1, 2].map(|host| Budget::new(&lender, Origin(host)));
+            [1, 1, 2].map(|host| Budget::new(&lender, Origin(host), 8192));
         assert!(!first.resize(5 * MIB + 1) && first.resize(5 * MIB));
         assert!(!sibling.resize(MIB + 1) && sibling.resize(MIB));
         assert!(!other.resize(3 * MIB + 1) && other.resize(3 * MIB));

@@ -1,9 +1,11 @@
-//! What a target, a subsystem and a namespace are made from.
+//! What a target, a port, a subsystem and a namespace are made from.
 
 use crate::Error;
 use ripstop_bdev::{Uuid, identity};
 use ripstop_reactor::{CoreSet, Engine};
 use ripstop_spec::Nqn;
+use ripstop_spec::fabrics::MAX_CONTROLLER_ID;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 /// How to run a target.
@@ -14,14 +16,32 @@ pub struct TargetConfig {
     pub cores: CoreSet,
     /// How they wait.
     pub engine: Engine,
-    /// What hosts may ask of it.
+    /// What hosts may take of it.
     pub limits: Limits,
 }
 
-/// What hosts may ask of a target.
+/// What hosts may take of a target, through all its ports together.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Limits {
+    /// The bytes of buffers that one host may hold on one core, beyond each queue's reserve.
+    pub host_buffers: usize,
+    /// The same, for all hosts together.
+    pub core_buffers: usize,
+    /// The most connections from one IP address.
+    pub connections_per_address: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { host_buffers: 32 << 20, core_buffers: 256 << 20, connections_per_address: 16384 }
+    }
+}
+
+/// What a port offers to the hosts that come through it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PortConfig {
     /// The most bytes that one command moves: a power of two from 8 KiB to 16 MiB.
     pub max_transfer: u32,
     /// The most data in the capsule of an I/O command: a multiple of 16, up to `max_transfer`.
@@ -30,42 +50,41 @@ pub struct Limits {
     pub max_data_pdu: u32,
     /// The most entries in an I/O queue: at least 2.
     pub queue_size: u16,
+    /// The most entries in an admin queue: at least 32.
+    pub admin_queue_size: u16,
     /// The most I/O queues of one controller: at least 1.
     pub io_queues: u16,
-    /// The bytes of buffers that one host may hold on one core, beyond each queue's reserve.
-    pub host_buffers: usize,
-    /// The same, for all hosts together.
-    pub core_buffers: usize,
-    /// The most connections from one IP address.
-    pub connections_per_address: usize,
+    /// Lets the SUCCESS flag of a C2HData PDU stand in for the response capsule.
+    pub success_flag: bool,
     /// How long a connection may take to make its queue: up to an hour.
     pub handshake_timeout: Duration,
+    /// How long to try again if the address is in use, because a process that was just killed
+    /// may still have it. Zero means one try.
+    pub patience: Duration,
 }
 
-impl Default for Limits {
+impl Default for PortConfig {
     fn default() -> Self {
         Self {
             max_transfer: 1 << 20,
             in_capsule_size: 16 << 10,
             max_data_pdu: 1 << 20,
             queue_size: 128,
+            admin_queue_size: 128,
             io_queues: 128,
-            host_buffers: 32 << 20,
-            core_buffers: 256 << 20,
-            connections_per_address: 16384,
+            success_flag: true,
             handshake_timeout: Duration::from_secs(10),
+            patience: Duration::from_secs(2),
         }
     }
 }
 
-impl Limits {
-    /// The most entries in an admin queue.
-    pub(crate) const ADMIN_QUEUE_SIZE: u16 = 128;
-    /// The highest namespace ID.
-    pub(crate) const MAX_NAMESPACE_ID: u32 = 1024;
+impl PortConfig {
+    /// The admin queue size that the specification has every port allow.
+    pub(crate) const MIN_ADMIN_QUEUE_SIZE: u16 = 32;
 
-    pub(crate) fn validate(&self) -> Result<(), Error> {
-        let require = |holds: bool, rule| if holds { Ok(()) } else { Err(Error::Invalid(rule)) };
+    /// Names the first setting that is out of range.
+    pub fn validate(&self) -> Result<(), Error> {
         require(
             self.max_transfer.is_power_of_two()
                 && (8 << 10..=16 << 20).contains(&self.max_transfer),
@@ -80,6 +99,10 @@ impl Limits {
             "max_data_pdu must be a multiple of 4, and at least 4096",
         )?;
         require(self.queue_size >= 2, "queue_size must be at least 2")?;
+        require(
+            self.admin_queue_size >= Self::MIN_ADMIN_QUEUE_SIZE,
+            "admin_queue_size must be at least 32",
+        )?;
         require(self.io_queues >= 1, "io_queues must be at least 1")?;
         require(self.handshake_timeout.as_secs() <= 3600, "handshake_timeout is at most an hour")
     }
@@ -97,6 +120,11 @@ pub struct SubsystemConfig {
     pub model: String,
     /// Admits every host, not only those given to [`allow_host`](crate::Subsystem::allow_host).
     pub allow_any_host: bool,
+    /// The highest namespace ID: from 1 to 65536.
+    pub max_namespace_id: u32,
+    /// The IDs of its controllers, within 1 to 0xffef. Targets that serve one subsystem together
+    /// need ranges that do not overlap.
+    pub controller_ids: RangeInclusive<u16>,
 }
 
 impl SubsystemConfig {
@@ -105,20 +133,32 @@ impl SubsystemConfig {
         let mut serial =
             identity::derive("serial", &[nqn.as_str().as_bytes()]).simple().to_string();
         serial.truncate(20);
-        Self { nqn, serial, model: "Ripstop".into(), allow_any_host: false }
+        Self {
+            nqn,
+            serial,
+            model: "Ripstop".into(),
+            allow_any_host: false,
+            max_namespace_id: 1024,
+            controller_ids: 1..=MAX_CONTROLLER_ID,
+        }
     }
 
-    pub(crate) fn validate(&self) -> Result<(), Error> {
+    /// Names the first setting that is out of range.
+    pub fn validate(&self) -> Result<(), Error> {
         let fits = |text: &str, limit| {
             text.len() <= limit && text.bytes().all(|byte| (b' '..=b'~').contains(&byte))
         };
-        if !fits(&self.serial, 20) {
-            Err(Error::Invalid("a serial is up to 20 printable ASCII characters"))
-        } else if !fits(&self.model, 40) {
-            Err(Error::Invalid("a model is up to 40 printable ASCII characters"))
-        } else {
-            Ok(())
-        }
+        require(fits(&self.serial, 20), "a serial is up to 20 printable ASCII characters")?;
+        require(fits(&self.model, 40), "a model is up to 40 printable ASCII characters")?;
+        require(
+            (1..=65536).contains(&self.max_namespace_id),
+            "max_namespace_id must be from 1 to 65536",
+        )?;
+        let (lowest, highest) = self.controller_ids.clone().into_inner();
+        require(
+            1 <= lowest && lowest <= highest && highest <= MAX_CONTROLLER_ID,
+            "controller_ids must be a range within 1 to 65519",
+        )
     }
 }
 
@@ -126,10 +166,18 @@ impl SubsystemConfig {
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct NamespaceConfig {
-    /// Its ID, from 1 to 1024. By default the lowest that is free.
+    /// Its ID, from 1 to the subsystem's highest. By default the lowest that is free.
     pub id: Option<u32>,
-    /// Its UUID and NGUID. By default the device's identity.
+    /// Its UUID. By default the device's identity.
     pub uuid: Option<Uuid>,
+    /// Its NGUID. By default the bytes of its UUID.
+    pub nguid: Option<[u8; 16]>,
+    /// Its EUI-64. By default it has none.
+    pub eui64: Option<[u8; 8]>,
     /// Refuses writes even if the device would take them.
     pub read_only: bool,
+}
+
+pub(crate) fn require(holds: bool, rule: &'static str) -> Result<(), Error> {
+    if holds { Ok(()) } else { Err(Error::Invalid(rule)) }
 }

@@ -1,8 +1,8 @@
 //! What the queues of one controller share. The rest of it belongs to its admin queue.
 
-use crate::Subsystem;
+use crate::{ControllerStatus, QueueStatus, Subsystem};
 use parking_lot::Mutex;
-use ripstop_bdev::{Device, Hold, Origin, Scope};
+use ripstop_bdev::{Device, Hold, Origin, Scope, Uuid};
 use ripstop_reactor::Sender;
 use ripstop_spec::Nqn;
 use ripstop_spec::log::ErrorEntry;
@@ -50,6 +50,8 @@ impl Fence {
 pub(crate) enum Message {
     /// The controller was reset or has gone.
     Close(Fence),
+    /// For the admin queue: end the controller.
+    Evict,
     NamespaceChanged(u32),
     DiscoveryChanged,
     /// Abort the command with this ID.
@@ -81,6 +83,12 @@ pub(crate) enum QueueRefusal {
     Exists,
 }
 
+/// A queue, as its controller knows it.
+pub(crate) struct Member {
+    pub mailbox: Sender<Message>,
+    pub status: QueueStatus,
+}
+
 pub(crate) struct Controller {
     pub id: u16,
     pub host: Host,
@@ -98,11 +106,17 @@ pub(crate) struct Controller {
 struct State {
     /// How many I/O queues the host may make. `None` while the controller is not enabled.
     granted_queues: Option<u16>,
-    /// The I/O queues, until they have drained.
-    queues: BTreeMap<u16, Sender<Message>>,
+    /// The admin queue and the I/O queues, until they have drained.
+    queues: BTreeMap<u16, Member>,
     /// The newest first.
     errors: VecDeque<ErrorEntry>,
     error_count: u64,
+}
+
+impl State {
+    fn io_queues(&self) -> impl Iterator<Item = &Sender<Message>> {
+        self.queues.range(1..).map(|(_, queue)| &queue.mailbox)
+    }
 }
 
 impl Controller {
@@ -110,10 +124,12 @@ impl Controller {
         id: u16,
         host: Host,
         subsystem: Subsystem,
-        admin: Sender<Message>,
+        admin_queue: Member,
         now: Instant,
     ) -> Self {
-        let (expiry, write_through, state) = Default::default();
+        let admin = admin_queue.mailbox.clone();
+        let state = Mutex::new(State { queues: [(0, admin_queue)].into(), ..State::default() });
+        let (expiry, write_through) = Default::default();
         Self { id, host, subsystem, admin, born: now, expiry, write_through, state }
     }
 
@@ -143,8 +159,8 @@ impl Controller {
         self.state.lock().granted_queues = Some(count);
     }
 
-    pub fn add_queue(&self, id: u16, queue: Sender<Message>) -> Result<(), QueueRefusal> {
-        let mut state = self.state.lock();
+    pub fn add_queue(&self, queue: Member) -> Result<(), QueueRefusal> {
+        let (mut state, id) = (self.state.lock(), queue.status.id);
         if id > state.granted_queues.ok_or(QueueRefusal::NotEnabled)? {
             return Err(QueueRefusal::NotGranted);
         }
@@ -155,21 +171,35 @@ impl Controller {
         Ok(())
     }
 
+    /// The last queue to go takes the controller out of its subsystem.
     pub fn remove_queue(&self, id: u16) {
-        self.state.lock().queues.remove(&id);
+        let mut state = self.state.lock();
+        state.queues.remove(&id);
+        if state.queues.is_empty() {
+            drop(state);
+            self.subsystem.remove_controller(self.id);
+        }
     }
 
     pub fn has_io_queues(&self) -> bool {
-        !self.state.lock().queues.is_empty()
+        self.state.lock().io_queues().next().is_some()
     }
 
     pub fn queue(&self, id: u16) -> Option<Sender<Message>> {
-        if id == 0 { Some(self.admin.clone()) } else { self.state.lock().queues.get(&id).cloned() }
+        self.state.lock().queues.get(&id).map(|queue| queue.mailbox.clone())
     }
 
     pub fn broadcast(&self, message: impl Fn() -> Message) {
-        self.admin.send(message());
-        self.state.lock().queues.values().for_each(|queue| queue.send(message()));
+        self.state.lock().queues.values().for_each(|queue| queue.mailbox.send(message()));
+    }
+
+    pub fn status(&self) -> ControllerStatus {
+        ControllerStatus {
+            id: self.id,
+            host: self.host.nqn.clone(),
+            host_id: Uuid::from_bytes(self.host.id),
+            queues: self.state.lock().queues.values().map(|queue| queue.status).collect(),
+        }
     }
 
     /// Ends all I/O queues and admits no more. None of them starts another request from now on,
@@ -178,9 +208,9 @@ impl Controller {
         let namespaces = self.subsystem.namespaces();
         let mut state = self.state.lock();
         state.granted_queues = None;
-        if !state.queues.is_empty() {
+        if state.io_queues().next().is_some() {
             let fence = Fence::new(namespaces.iter().map(|each| each.device()), self.host.origin);
-            state.queues.values().for_each(|queue| queue.send(Message::Close(fence.clone())));
+            state.io_queues().for_each(|queue| queue.send(Message::Close(fence.clone())));
         }
     }
 

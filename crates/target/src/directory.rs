@@ -1,37 +1,40 @@
-//! All subsystems of a target, by name.
+//! All subsystems of a target by name, and what else its discovery log lists.
 
 use crate::controller::Message;
-use crate::{Error, Limits, Subsystem, SubsystemConfig};
+use crate::{Error, Subsystem, SubsystemConfig};
 use parking_lot::RwLock;
 use ripstop_spec::Nqn;
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, AtomicU64, Ordering};
 
 pub(crate) struct Directory {
-    pub limits: Limits,
-    subsystems: RwLock<BTreeMap<Nqn, Subsystem>>,
-    discovery: Subsystem,
-    generation: AtomicU64,
-    last_port_id: AtomicU16,
+    pub discovery: Subsystem,
+    listing: RwLock<Listing>,
+}
+
+#[derive(Default)]
+pub(crate) struct Listing {
+    /// All but the discovery subsystem.
+    pub subsystems: BTreeMap<Nqn, Subsystem>,
+    pub referrals: BTreeSet<(SocketAddr, Nqn)>,
+    /// The generation of the discovery log that these make.
+    pub generation: u64,
 }
 
 impl Directory {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new() -> Self {
         let mut config = SubsystemConfig::new(Nqn::discovery());
         config.allow_any_host = true;
         Self {
-            limits,
-            subsystems: RwLock::default(),
             discovery: Subsystem::new(config, std::sync::Weak::new()),
-            generation: AtomicU64::new(0),
-            last_port_id: AtomicU16::new(0),
+            listing: RwLock::default(),
         }
     }
 
     pub fn add(self: &Arc<Self>, config: SubsystemConfig) -> Result<Subsystem, Error> {
-        match self.subsystems.write().entry(config.nqn.clone()) {
+        match self.listing.write().subsystems.entry(config.nqn.clone()) {
             Entry::Vacant(entry) if config.nqn != Nqn::discovery() => {
                 Ok(entry.insert(Subsystem::new(config, Arc::downgrade(self))).clone())
             }
@@ -39,41 +42,42 @@ impl Directory {
         }
     }
 
+    pub fn remove(&self, subsystem: &Subsystem) -> Result<(), Error> {
+        let nqn = subsystem.nqn();
+        let was_listed = self.change_discovery_log(|Listing { subsystems, .. }| {
+            subsystems.get(nqn).is_some_and(|listed| listed.is(subsystem))
+                && subsystems.remove(nqn).is_some()
+        });
+        was_listed.then_some(()).ok_or_else(|| Error::NoSuchSubsystem(nqn.to_string()))
+    }
+
     /// The subsystem of that name, which may be the discovery subsystem.
     pub fn find(&self, nqn: &Nqn) -> Option<Subsystem> {
         if nqn == self.discovery.nqn() {
             return Some(self.discovery.clone());
         }
-        self.subsystems.read().get(nqn).cloned()
+        self.listing.read().subsystems.get(nqn).cloned()
     }
 
-    /// Visits each subsystem but the discovery subsystem, in the order of their names. Returns
-    /// the generation of the discovery log that they make.
-    pub fn survey(&self, visit: impl FnMut(&Subsystem)) -> u64 {
-        let subsystems = self.subsystems.read();
-        subsystems.values().for_each(visit);
-        self.generation.load(Ordering::Relaxed)
+    /// Reads the listing. Nothing that the discovery log shows changes meanwhile.
+    pub fn survey<T>(&self, read: impl FnOnce(&Listing) -> T) -> T {
+        read(&self.listing.read())
     }
 
     pub fn take_all(&self) -> Vec<Subsystem> {
-        std::mem::take(&mut *self.subsystems.write()).into_values().collect()
+        std::mem::take(&mut self.listing.write().subsystems).into_values().collect()
     }
 
-    pub fn next_port_id(&self) -> Result<u16, Error> {
-        let last = self
-            .last_port_id
-            .try_update(Ordering::Relaxed, Ordering::Relaxed, |id| id.checked_add(1));
-        last.map(|id| id + 1).map_err(|_| Error::Invalid("a target has at most 65535 ports"))
-    }
-
-    /// Runs `change`, which says whether it changed who can reach what. The generation moves
-    /// under the same lock, so that no reader sees new content with the old number.
-    pub fn change_discovery_log(&self, change: impl FnOnce() -> bool) {
-        let exclusive = self.subsystems.write();
-        if change() {
-            self.generation.fetch_add(1, Ordering::Relaxed);
-            drop(exclusive);
+    /// Runs `change`, and returns what it says: whether it changed who can reach what. The
+    /// generation moves under the same lock, so that no reader sees new content with the old number.
+    pub fn change_discovery_log(&self, change: impl FnOnce(&mut Listing) -> bool) -> bool {
+        let mut listing = self.listing.write();
+        let has_changed = change(&mut listing);
+        if has_changed {
+            listing.generation += 1;
+            drop(listing);
             self.discovery.broadcast(|| Message::DiscoveryChanged);
         }
+        has_changed
     }
 }

@@ -24,6 +24,12 @@ pub enum Error {
     /// There is a subsystem with this NQN.
     #[error("subsystem {0} already exists; choose another NQN")]
     SubsystemExists(String),
+    /// The subsystem with this NQN has been removed, or is another target's.
+    #[error("there is no subsystem {0}")]
+    NoSuchSubsystem(String),
+    /// The ID is not from 1 to this, the subsystem's highest, or all of those are taken.
+    #[error("a namespace needs a free ID from 1 to {0}")]
+    NamespaceIdRange(u32),
     /// There is a namespace with this ID.
     #[error("namespace {0} already exists; choose another ID")]
     NamespaceExists(u32),

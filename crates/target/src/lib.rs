@@ -5,14 +5,14 @@
 //!
 //! ```
 //! use ripstop_bdev::{BlockSize, Device};
-//! use ripstop_target::{NamespaceConfig, SubsystemConfig, Target, TargetConfig};
+//! use ripstop_target::{NamespaceConfig, PortConfig, SubsystemConfig, Target, TargetConfig};
 //!
 //! let target = Target::start(TargetConfig::default())?;
 //! let subsystem = target.add_subsystem(SubsystemConfig::new("nqn.2014-08.org.example:a".parse()?))?;
 //! subsystem.add_namespace(&Device::ram(1 << 20, BlockSize::DEFAULT)?, NamespaceConfig::default())?;
 //! subsystem.allow_host("nqn.2014-08.org.example:host".parse()?);
 //!
-//! let port = target.bind("127.0.0.1:0".parse()?)?;
+//! let port = target.bind("127.0.0.1:0".parse()?, PortConfig::default())?;
 //! subsystem.add_port(&port);
 //! port.open();
 //! println!("listening on {}", port.address());
@@ -37,14 +37,16 @@ mod queue;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod simulation;
+mod status;
 mod subsystem;
 mod target;
 mod tcp;
 mod transport;
 mod worker;
 
-pub use config::{Limits, NamespaceConfig, SubsystemConfig, TargetConfig};
+pub use config::{Limits, NamespaceConfig, PortConfig, SubsystemConfig, TargetConfig};
 pub use error::Error;
 pub use port::Port;
+pub use status::{ControllerStatus, CoreStatus, QueueStatus};
 pub use subsystem::Subsystem;
 pub use target::Target;

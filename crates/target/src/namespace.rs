@@ -1,13 +1,41 @@
 //! A device as a subsystem exports it.
 
+use crate::config::require;
+use crate::{Error, NamespaceConfig};
 use ripstop_bdev::{Access, Claim, Device, Info, Uuid};
 use ripstop_reactor::LatchGuard;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+/// What hosts know a namespace by.
+pub(crate) struct Identity {
+    pub uuid: Uuid,
+    pub nguid: [u8; 16],
+    pub eui64: Option<[u8; 8]>,
+}
+
+impl Identity {
+    /// Refuses all zeroes, which on the wire means that there is no such identifier.
+    pub fn new(device: &Device, config: &NamespaceConfig) -> Result<Self, Error> {
+        let uuid = config.uuid.unwrap_or(device.info().id);
+        let (nguid, eui64) = (config.nguid.unwrap_or(uuid.into_bytes()), config.eui64);
+        require(!uuid.is_nil(), "a namespace's UUID must not be all zeroes")?;
+        require(nguid != [0; 16], "a namespace's NGUID must not be all zeroes")?;
+        require(eui64 != Some([0; 8]), "a namespace's EUI-64 must not be all zeroes")?;
+        Ok(Self { uuid, nguid, eui64 })
+    }
+
+    /// Whether a host could take the two for one namespace.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.uuid == other.uuid
+            || self.nguid == other.nguid
+            || (self.eui64.is_some() && self.eui64 == other.eui64)
+    }
+}
+
 pub(crate) struct Namespace {
     pub id: u32,
-    pub uuid: Uuid,
+    pub identity: Identity,
     pub claim: Claim,
     /// Tells it from every other namespace of the process, past ones too.
     pub serial: usize,
@@ -16,9 +44,15 @@ pub(crate) struct Namespace {
 }
 
 impl Namespace {
-    pub fn new(id: u32, uuid: Uuid, claim: Claim, in_use: LatchGuard) -> Self {
+    pub fn new(id: u32, identity: Identity, claim: Claim, in_use: LatchGuard) -> Self {
         static SERIAL: AtomicUsize = AtomicUsize::new(0);
-        Self { id, uuid, claim, serial: SERIAL.fetch_add(1, Ordering::Relaxed), _in_use: in_use }
+        Self {
+            id,
+            identity,
+            claim,
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            _in_use: in_use,
+        }
     }
 
     pub fn device(&self) -> &Device {

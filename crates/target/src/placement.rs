@@ -4,7 +4,7 @@ use crate::port::PortInfo;
 use crate::transport::Endpoints;
 use crate::worker::Order;
 use parking_lot::Mutex;
-use ripstop_reactor::Sender;
+use ripstop_reactor::{Latch, Sender};
 use std::collections::HashMap;
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -42,6 +42,17 @@ impl Placement {
         self.cores[0].send(Order::Listen(listener, port, self.clone()));
     }
 
+    /// Has the cores drop the listener and the connections of a port, and waits for that.
+    pub fn close_port(&self, id: u16) {
+        // The core that listens comes first, so that no connection is placed behind the order.
+        for cores in [&self.cores[..1], &self.cores[1..]] {
+            let (closed, guard) = Latch::new();
+            cores.iter().for_each(|core| core.send(Order::ClosePort(id, guard.clone())));
+            drop(guard);
+            closed.wait();
+        }
+    }
+
     /// Gives `stream` to the core with the least load, or closes it.
     pub fn place(self: &Arc<Self>, stream: TcpStream, endpoints: Endpoints) {
         let address = endpoints.peer.ip();
@@ -55,7 +66,7 @@ impl Placement {
         counts.load[core] += 1;
         drop(counts);
         let seat =
-            Seat { placement: self.clone(), address, loads: Some(core), is_discovery: false };
+            Seat { placement: self.clone(), address, core, is_load: true, is_discovery: false };
         self.cores[core].send(Order::Adopt(stream, endpoints, seat));
     }
 }
@@ -64,7 +75,9 @@ impl Placement {
 pub(crate) struct Seat {
     placement: Arc<Placement>,
     address: IpAddr,
-    loads: Option<usize>,
+    /// The index of its core.
+    pub core: usize,
+    is_load: bool,
     is_discovery: bool,
 }
 
@@ -83,8 +96,8 @@ impl Seat {
     /// Stops counting the connection as load. If admin queues counted, hosts with one I/O queue
     /// each would put all their I/O on every second core.
     pub fn weigh_nothing(&mut self) {
-        if let Some(core) = self.loads.take() {
-            self.placement.counts.lock().load[core] -= 1;
+        if std::mem::take(&mut self.is_load) {
+            self.placement.counts.lock().load[self.core] -= 1;
         }
     }
 }

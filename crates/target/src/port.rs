@@ -1,25 +1,62 @@
 //! An address that hosts connect to.
 
-use crate::Error;
 use crate::placement::Placement;
+use crate::{Error, PortConfig};
 use parking_lot::Mutex;
 use ripstop_reactor::net::TcpListener;
+use std::collections::BTreeSet;
 use std::net::{self, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-const BIND_PATIENCE: Duration = Duration::from_secs(2);
 const BIND_RETRY: Duration = Duration::from_millis(10);
 
 /// What subsystems and connections know of a port.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone)]
 pub(crate) struct PortInfo {
     pub id: u16,
     pub address: SocketAddr,
+    pub config: PortConfig,
+    /// The ID is taken for as long as anything knows the port, so that a subsystem which still
+    /// lists a closed port is not opened to a new one.
+    _lease: Arc<Lease>,
 }
 
-/// A bound address, from [`Target::bind`](crate::Target::bind).
+/// The port IDs of one target.
+#[derive(Clone, Default)]
+pub(crate) struct PortIds(Arc<Mutex<Taken>>);
+
+#[derive(Default)]
+struct Taken {
+    ids: BTreeSet<u16>,
+    last: u16,
+}
+
+struct Lease(u16, PortIds);
+
+impl PortIds {
+    /// Gives a port its ID. They go round, so that a host seldom sees one change its meaning.
+    pub fn assign(&self, address: SocketAddr, config: PortConfig) -> Result<PortInfo, Error> {
+        let Taken { ids, last } = &mut *self.0.lock();
+        let mut round = (*last..=u16::MAX).skip(1).chain(1..=*last);
+        let id = round.find(|id| !ids.contains(id));
+        let id = id.ok_or(Error::Invalid("a target has at most 65535 ports"))?;
+        ids.insert(id);
+        *last = id;
+        Ok(PortInfo { id, address, config, _lease: Arc::new(Lease(id, self.clone())) })
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let Self(id, PortIds(taken)) = self;
+        taken.lock().ids.remove(id);
+    }
+}
+
+/// A bound address, from [`Target::bind`](crate::Target::bind). Dropping a port that is open
+/// leaves it open until the target stops.
 pub struct Port {
     pub(crate) info: PortInfo,
     unopened: Mutex<Option<net::TcpListener>>,
@@ -27,19 +64,25 @@ pub struct Port {
 }
 
 impl Port {
-    pub(crate) fn bind(id: u16, at: SocketAddr, placement: Arc<Placement>) -> Result<Self, Error> {
-        let deadline = Instant::now() + BIND_PATIENCE;
+    pub(crate) fn bind(
+        at: SocketAddr,
+        config: PortConfig,
+        ids: &PortIds,
+        placement: Arc<Placement>,
+    ) -> Result<Self, Error> {
+        let start = Instant::now();
         let in_use = |error: &io::Error| error.kind() == io::ErrorKind::AddrInUse;
         let listener = loop {
             match TcpListener::bind(at) {
-                Err(error) if in_use(&error) && Instant::now() < deadline => {
+                Err(error) if in_use(&error) && start.elapsed() < config.patience => {
                     thread::sleep(BIND_RETRY);
                 }
                 bound => break bound.map_err(|error| Error::Listen(at, error))?,
             }
         };
         let address = listener.local_addr().map_err(|error| Error::Listen(at, error))?;
-        Ok(Self { info: PortInfo { id, address }, unopened: Mutex::new(Some(listener)), placement })
+        let info = ids.assign(address, config)?;
+        Ok(Self { info, unopened: Mutex::new(Some(listener)), placement })
     }
 
     #[cfg(feature = "simulation")]
@@ -52,13 +95,41 @@ impl Port {
         self.info.address
     }
 
-    /// Starts to accept connections, until the target stops.
+    /// Starts to accept connections, until the port is closed or the target stops.
     ///
     /// Do this last. A host that reconnects after a restart takes a refusal or a missing
     /// namespace as final, so it must not meet a target that is half configured.
     pub fn open(&self) {
         if let Some(listener) = self.unopened.lock().take() {
-            self.placement.listen(listener, self.info);
+            self.placement.listen(listener, self.info.clone());
         }
+    }
+
+    /// Stops listening and drops every connection that came through the port. Returns when they
+    /// have drained and the address can be bound again.
+    ///
+    /// [Remove](crate::Subsystem::remove_port) it from its subsystems first, or the discovery log
+    /// goes on offering it.
+    pub fn close(self) {
+        if self.unopened.into_inner().is_none() {
+            self.placement.close_port(self.info.id);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_is_free_again_only_when_nothing_knows_its_port() {
+        let ids = PortIds::default();
+        let assign = || ids.assign(([127, 0, 0, 1], 1).into(), PortConfig::default());
+        let mut all = Vec::from_iter((1..=u16::MAX).map(|_| assign().unwrap()));
+        assert!(all.iter().map(|port| port.id).eq(1..=u16::MAX));
+        let known = all.remove(6).clone();
+        assert!(assign().is_err());
+        drop(known);
+        assert_eq!(assign().unwrap().id, 7);
     }
 }

@@ -2,10 +2,10 @@
 
 use crate::directory::Directory;
 use crate::placement::Placement;
-use crate::port::PortInfo;
+use crate::port::PortIds;
 use crate::transport::Endpoints;
 use crate::worker::Worker;
-use crate::{Error, Limits, Port, Subsystem, SubsystemConfig};
+use crate::{Error, Limits, Port, PortConfig, Subsystem, SubsystemConfig};
 use ripstop_reactor::Reactor;
 use ripstop_spec::Nqn;
 use std::net::{SocketAddr, TcpStream};
@@ -18,17 +18,17 @@ pub struct SimulatedTarget {
     worker: Worker,
     directory: Arc<Directory>,
     placement: Arc<Placement>,
+    port_ids: PortIds,
     woken: Vec<usize>,
 }
 
 impl SimulatedTarget {
     /// Makes a target on `reactor`.
-    pub fn new(reactor: Reactor, limits: Limits) -> Result<Self, Error> {
-        limits.validate()?;
-        let directory = Arc::new(Directory::new(limits));
-        let (worker, orders) = Worker::new(reactor, directory.clone());
+    pub fn new(reactor: Reactor, limits: Limits) -> Self {
+        let directory = Arc::new(Directory::new());
+        let (worker, orders) = Worker::new(reactor, limits, directory.clone());
         let placement = Placement::new(iter::once(orders), limits.connections_per_address).into();
-        Ok(Self { worker, directory, placement, woken: Vec::new() })
+        Self { worker, directory, placement, port_ids: PortIds::default(), woken: Vec::new() }
     }
 
     /// As [`Target::add_subsystem`](crate::Target::add_subsystem).
@@ -38,14 +38,15 @@ impl SimulatedTarget {
     }
 
     /// A port that has `address` in name only.
-    pub fn port(&self, address: SocketAddr) -> Result<Port, Error> {
-        let info = PortInfo { id: self.directory.next_port_id()?, address };
-        Ok(Port::unbound(info, self.placement.clone()))
+    pub fn port(&self, address: SocketAddr, config: PortConfig) -> Result<Port, Error> {
+        config.validate()?;
+        Ok(Port::unbound(self.port_ids.assign(address, config)?, self.placement.clone()))
     }
 
     /// Takes a connection as if `port` had accepted it from `peer`.
     pub fn accept(&self, stream: TcpStream, port: &Port, peer: SocketAddr) {
-        self.placement.place(stream, Endpoints { port: port.info, local: port.address(), peer });
+        let endpoints = Endpoints { port: port.info.clone(), local: port.address(), peer };
+        self.placement.place(stream, endpoints);
     }
 
     /// Runs one turn without waiting, and says whether there was anything to do.
@@ -62,6 +63,6 @@ impl SimulatedTarget {
 
     /// How many controllers the subsystem of that name has.
     pub fn controllers(&self, subsystem: &Nqn) -> usize {
-        self.directory.find(subsystem).map_or(0, |subsystem| subsystem.controller_count())
+        self.directory.find(subsystem).map_or(0, |subsystem| subsystem.controllers().len())
     }
 }

@@ -2,30 +2,34 @@
 
 use crate::directory::Directory;
 use crate::placement::Placement;
-use crate::worker::{self, Order};
-use crate::{Error, Port, Subsystem, SubsystemConfig, TargetConfig};
-use ripstop_reactor::{Engine, Sender};
+use crate::port::PortIds;
+use crate::worker::{self, Order, Started};
+use crate::{
+    ControllerStatus, CoreStatus, Error, Port, PortConfig, Subsystem, SubsystemConfig, TargetConfig,
+};
+use ripstop_reactor::Engine;
+use ripstop_spec::Nqn;
 use std::net::SocketAddr;
-use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::sync::{Arc, mpsc};
 
 /// A running target. Dropping it is [`stop`](Self::stop) with errors logged.
 pub struct Target {
     directory: Arc<Directory>,
     placement: Arc<Placement>,
+    port_ids: PortIds,
     threads: Threads,
     engine: Engine,
 }
 
 /// The cores' threads, which end when this is dropped.
 #[derive(Default)]
-struct Threads(Vec<(Sender<Order>, JoinHandle<()>)>);
+struct Threads(Vec<Started>);
 
 impl Drop for Threads {
     fn drop(&mut self) {
-        self.0.iter().for_each(|(orders, _)| orders.send(Order::Stop));
-        for (_, thread) in self.0.drain(..) {
-            if let Err(panic) = thread.join()
+        self.0.iter().for_each(|started| started.orders.send(Order::Stop));
+        for started in self.0.drain(..) {
+            if let Err(panic) = started.thread.join()
                 && !std::thread::panicking()
             {
                 std::panic::resume_unwind(panic);
@@ -37,17 +41,16 @@ impl Drop for Threads {
 impl Target {
     /// Starts the threads. There is no subsystem and no port yet.
     pub fn start(config: TargetConfig) -> Result<Self, Error> {
-        config.limits.validate()?;
-        let directory = Arc::new(Directory::new(config.limits));
+        let directory = Arc::new(Directory::new());
         let (mut threads, mut engine) = (Threads::default(), config.engine);
         for &core in config.cores.cores() {
-            let started = worker::spawn(core, config.engine, directory.clone())?;
-            threads.0.push((started.orders, started.thread));
+            let started = worker::spawn(core, config.engine, config.limits, directory.clone())?;
             engine = started.engine;
+            threads.0.push(started);
         }
-        let orders = threads.0.iter().map(|(orders, _)| orders.clone());
+        let orders = threads.0.iter().map(|started| started.orders.clone());
         let placement = Arc::new(Placement::new(orders, config.limits.connections_per_address));
-        Ok(Self { directory, placement, threads, engine })
+        Ok(Self { directory, placement, port_ids: PortIds::default(), threads, engine })
     }
 
     /// The engine in use.
@@ -61,10 +64,48 @@ impl Target {
         self.directory.add(config)
     }
 
-    /// Binds a TCP address. If it is in use, this tries for two seconds, because a process that
-    /// was just killed may still have it. Connections wait until the port is [opened](Port::open).
-    pub fn bind(&self, address: SocketAddr) -> Result<Port, Error> {
-        Port::bind(self.directory.next_port_id()?, address, self.placement.clone())
+    /// Drops the subsystem's controllers, waits for the I/O that has started, and flushes and lets
+    /// go of its namespaces. It is gone, and its NQN free, even if a flush fails.
+    pub fn remove_subsystem(&self, subsystem: &Subsystem) -> Result<(), Error> {
+        self.directory.remove(subsystem)?;
+        subsystem.close()
+    }
+
+    /// Binds a TCP address. Connections wait until the port is [opened](Port::open).
+    pub fn bind(&self, address: SocketAddr, config: PortConfig) -> Result<Port, Error> {
+        config.validate()?;
+        Port::bind(address, config, &self.port_ids, self.placement.clone())
+    }
+
+    /// Has the discovery log tell every host of a subsystem at another TCP address. With the
+    /// discovery NQN, it refers them to another discovery service.
+    pub fn add_referral(&self, address: SocketAddr, nqn: Nqn) {
+        self.directory.change_discovery_log(|listing| listing.referrals.insert((address, nqn)));
+    }
+
+    /// Undoes [`add_referral`](Self::add_referral).
+    pub fn remove_referral(&self, address: SocketAddr, nqn: &Nqn) {
+        let referral = (address, nqn.clone());
+        self.directory.change_discovery_log(|listing| listing.referrals.remove(&referral));
+    }
+
+    /// The controllers of the discovery subsystem, as by [`Subsystem::controllers`].
+    pub fn discovery_controllers(&self) -> Vec<ControllerStatus> {
+        self.directory.discovery.controllers()
+    }
+
+    /// Asks each core how it is doing. They come in the order of [`TargetConfig::cores`].
+    pub fn cores(&self) -> Vec<CoreStatus> {
+        let ask = |started: &Started| {
+            let (reply, answer) = mpsc::channel();
+            started.orders.send(Order::Report(started.core, reply));
+            answer
+        };
+        let answers: Vec<_> = self.threads.0.iter().map(ask).collect();
+        answers
+            .iter()
+            .map(|answer| answer.recv().expect("a core runs until it is stopped"))
+            .collect()
     }
 
     /// Closes all connections, waits for the I/O that has started, and flushes every namespace.

@@ -9,7 +9,7 @@ use ripstop_spec::Completion;
 use std::net::SocketAddr;
 
 /// The two ends of a connection.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Endpoints {
     pub port: PortInfo,
     /// The address that the host used, which a wildcard port does not tell.

@@ -1,15 +1,16 @@
 //! One core's thread: its loop, and the connections and listeners that belong to it.
 
-use crate::Error;
 use crate::budget::Lender;
 use crate::directory::Directory;
 use crate::lane::Lanes;
 use crate::placement::{Placement, Seat};
 use crate::port::PortInfo;
-use crate::queue::{Queue, Tag};
+use crate::queue::{End, Queue, Tag};
+use crate::status::Totals;
 use crate::tcp::{Connection, Listener};
 use crate::transport::Endpoints;
-use ripstop_reactor::{Core, Engine, Reactor, Receiver, Sender, mailbox};
+use crate::{CoreStatus, Error, Limits};
+use ripstop_reactor::{Core, Engine, LatchGuard, Reactor, Receiver, Sender, mailbox};
 use slab::Slab;
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -21,6 +22,9 @@ use std::{io, net};
 pub(crate) enum Order {
     Listen(net::TcpListener, PortInfo, Arc<Placement>),
     Adopt(net::TcpStream, Endpoints, Seat),
+    /// Drop the listener and the connections of the port with this ID, and then the guard.
+    ClosePort(u16, LatchGuard),
+    Report(Core, mpsc::Sender<CoreStatus>),
     Stop,
 }
 
@@ -60,9 +64,11 @@ pub(crate) struct Commons {
     pub directory: Arc<Directory>,
     pub lanes: Lanes,
     pub lender: Rc<RefCell<Lender>>,
+    pub totals: Rc<Totals>,
 }
 
 pub(crate) struct Started {
+    pub core: Core,
     pub orders: Sender<Order>,
     pub engine: Engine,
     pub thread: JoinHandle<()>,
@@ -72,10 +78,11 @@ pub(crate) struct Started {
 pub(crate) fn spawn(
     core: Core,
     engine: Engine,
+    limits: Limits,
     directory: Arc<Directory>,
 ) -> Result<Started, Error> {
     let (report, ready) = mpsc::channel();
-    let run = move || match Worker::pinned(core, engine, directory) {
+    let run = move || match Worker::pinned(core, engine, limits, directory) {
         Err(error) => drop(report.send(Err(error))),
         Ok((worker, orders)) => {
             report.send(Ok((orders, worker.reactor.engine()))).ok();
@@ -86,7 +93,7 @@ pub(crate) fn spawn(
     let thread =
         thread::Builder::new().name(format!("ripstop-{core}")).spawn(run).map_err(failed)?;
     let (orders, engine) = ready.recv().map_err(|error| failed(io::Error::other(error)))??;
-    Ok(Started { orders, engine, thread })
+    Ok(Started { core, orders, engine, thread })
 }
 
 pub(crate) struct Worker {
@@ -102,17 +109,22 @@ impl Worker {
     fn pinned(
         core: Core,
         engine: Engine,
+        limits: Limits,
         directory: Arc<Directory>,
     ) -> Result<(Self, Sender<Order>), Error> {
         core.pin().map_err(|_| Error::NoSuchCore(core))?;
         let reactor = Reactor::new(engine).map_err(|error| Error::Start(core, error))?;
-        Ok(Self::new(reactor, directory))
+        Ok(Self::new(reactor, limits, directory))
     }
 
-    pub fn new(reactor: Reactor, directory: Arc<Directory>) -> (Self, Sender<Order>) {
+    pub fn new(
+        reactor: Reactor,
+        limits: Limits,
+        directory: Arc<Directory>,
+    ) -> (Self, Sender<Order>) {
         let (sender, orders) = mailbox(&reactor.waker(Token::Orders.into()));
-        let lender = Lender::new(directory.limits);
-        let commons = Commons { directory, lanes: Lanes::default(), lender };
+        let lender = Lender::new(limits);
+        let commons = Commons { directory, lanes: Lanes::default(), lender, totals: Rc::default() };
         let (connections, listeners) = Default::default();
         (Self { connections, listeners, commons, orders, stopping: false, reactor }, sender)
     }
@@ -176,12 +188,43 @@ impl Worker {
                 let queue = Queue::new(self.commons.clone(), index, endpoints, seat, &waker);
                 self.connections.insert(Box::new(Connection::new(stream, queue, waker)?));
             }
+            Order::ClosePort(id, guard) => {
+                self.listeners.retain(|_, listener| listener.port().id != id);
+                for (_, connection) in &mut self.connections {
+                    if connection.queue().port().id == id {
+                        connection.stop(&End::PortClosed);
+                        connection.keep_until_gone(guard.clone());
+                    }
+                }
+            }
+            Order::Report(core, reply) => _ = reply.send(self.status(core)),
             Order::Stop => {
                 self.stopping = true;
                 self.listeners.clear();
-                self.connections.iter_mut().for_each(|(_, connection)| connection.stop());
+                for (_, connection) in &mut self.connections {
+                    connection.stop(&End::TargetStops);
+                }
             }
         }
         Ok(())
+    }
+
+    fn status(&self, core: Core) -> CoreStatus {
+        let queues = || self.connections.iter().map(|(_, connection)| connection.queue());
+        let totals = &self.commons.totals;
+        CoreStatus {
+            core,
+            thread: thread::current().id(),
+            tid: rustix::thread::gettid().as_raw_pid(),
+            busy: self.reactor.busy_time(),
+            idle: self.reactor.idle_time(),
+            admin_queues_made: totals.admin_queues.get(),
+            io_queues_made: totals.io_queues.get(),
+            admin_queues: queues().filter(|queue| queue.id() == Some(0)).count(),
+            io_queues: queues().filter(|queue| queue.id() > Some(0)).count(),
+            unconnected: queues().filter(|queue| queue.awaits_connect()).count(),
+            waiting_commands: queues().map(Queue::waiting_commands).sum(),
+            completed_commands: totals.commands.get(),
+        }
     }
 }

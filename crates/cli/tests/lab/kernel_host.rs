@@ -5,7 +5,9 @@ use crate::guest::Script;
 use crate::tap::{DATA_DIGEST, HEADER_DIGEST, LAST, Tap};
 use ripstop_bdev::{BlockSize, Device};
 use ripstop_reactor::CoreSet;
-use ripstop_target::{NamespaceConfig, Port, Subsystem, SubsystemConfig, Target, TargetConfig};
+use ripstop_target::{
+    NamespaceConfig, Port, PortConfig, Subsystem, SubsystemConfig, Target, TargetConfig,
+};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -15,12 +17,13 @@ fn images() -> TempDir {
 }
 
 /// A target in this process, on all cores, with an open port.
-fn start_target(configure: impl FnOnce(&mut TargetConfig)) -> (Target, Port) {
+fn start_target(configure: impl FnOnce(&mut PortConfig)) -> (Target, Port) {
     let mut config = TargetConfig::default();
     config.cores = CoreSet::available();
-    configure(&mut config);
     let target = Target::start(config).unwrap();
-    let port = target.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let mut config = PortConfig::default();
+    configure(&mut config);
+    let port = target.bind("127.0.0.1:0".parse().unwrap(), config).unwrap();
     port.open();
     (target, port)
 }
@@ -44,7 +47,7 @@ fn add_ram(subsystem: &Subsystem, block_size: u64) -> u32 {
 #[test]
 #[ignore = "needs the lab guest; run scripts/test"]
 fn data_survives_each_transport_option() {
-    let (target, port) = start_target(|config| config.limits.max_data_pdu = 32 << 10);
+    let (target, port) = start_target(|config| config.max_data_pdu = 32 << 10);
     export(&target, &port, "transport");
     let tap = Tap::new(port.address());
     let mut guest = Script::new("transport").env("PORT", tap.port).start();

@@ -2,7 +2,7 @@
 
 use crate::relay::Relay;
 use crate::rig::{Folder, MIB, NQN, Rig, disk_with, uri};
-use ripstop_target::{SubsystemConfig, Target, TargetConfig};
+use ripstop_target::{PortConfig, SubsystemConfig, Target, TargetConfig};
 use serde_json::json;
 
 /// The lines of a table, with one space between the cells.
@@ -61,7 +61,7 @@ fn discover_prints_uris_that_can_be_opened() {
 #[test]
 fn discover_names_the_host_that_is_offered_nothing() {
     let target = Target::start(TargetConfig::default()).unwrap();
-    let port = target.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let port = target.bind("127.0.0.1:0".parse().unwrap(), PortConfig::default()).unwrap();
     port.open();
     let folder = Folder::new();
     let mut discover =

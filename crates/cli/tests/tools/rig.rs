@@ -3,7 +3,7 @@
 use crate::common::{PATIENCE, Process, RIPSTOP};
 use ripstop_bdev::testing::TestDisk;
 use ripstop_bdev::{Access, BlockSize, BlockingChannel, Device, Info, Lba, Uuid};
-use ripstop_target::{Limits, NamespaceConfig, Port, Subsystem, SubsystemConfig};
+use ripstop_target::{NamespaceConfig, Port, PortConfig, Subsystem, SubsystemConfig};
 use ripstop_target::{Target, TargetConfig};
 use rustix::process::Signal;
 use serde_json::Value;
@@ -153,16 +153,16 @@ impl Rig {
         Self::with_limits(|_| {})
     }
 
-    pub fn with_limits(change: impl FnOnce(&mut Limits)) -> Self {
-        let mut config = TargetConfig::default();
-        config.limits.handshake_timeout = PATIENCE;
-        change(&mut config.limits);
-        let target = Target::start(config).unwrap();
+    pub fn with_limits(change: impl FnOnce(&mut PortConfig)) -> Self {
+        let mut limits = PortConfig::default();
+        limits.handshake_timeout = PATIENCE;
+        change(&mut limits);
+        let target = Target::start(TargetConfig::default()).unwrap();
         let mut config = SubsystemConfig::new(NQN.parse().unwrap());
         config.allow_any_host = true;
         (config.model, config.serial) = ("Test model".into(), "SERIAL-1".into());
         let subsystem = target.add_subsystem(config).unwrap();
-        let port = target.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let port = target.bind("127.0.0.1:0".parse().unwrap(), limits).unwrap();
         subsystem.add_port(&port);
         port.open();
         Self { target, subsystem, port }

@@ -5,11 +5,11 @@ use crate::server::{MIB, Server};
 use ripstop_bdev::testing::{Data, check_conformance, engines};
 use ripstop_bdev::{BlockSize, Device};
 use ripstop_reactor::Engine;
-use ripstop_target::Limits;
+use ripstop_target::PortConfig;
 
-fn check(engine: Engine, block_size: u64, options: &str, limit: impl FnOnce(&mut Limits)) {
+fn check(engine: Engine, block_size: u64, options: &str, limit: impl FnOnce(&mut PortConfig)) {
     let ram = Device::ram(5 * MIB, BlockSize::new(block_size).unwrap()).unwrap();
-    let server = Server::configured(&ram, |config| limit(&mut config.limits));
+    let server = Server::configured(&ram, limit);
     let remote = Remote::open(uri(server.address, options), engine);
     let shape = |device: &Device| (device.info().id, device.info().block_size, device.info().size);
     assert_eq!(shape(&remote.device), shape(&ram));

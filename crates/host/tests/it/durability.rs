@@ -38,7 +38,7 @@ fn fua_covers_every_part_of_a_split_request() {
     const LENGTH: usize = 20 << 10;
     let disk = TestDisk::new(MIB);
     let server = Server::configured(&disk.device(), |config| {
-        (config.limits.max_transfer, config.limits.in_capsule_size) = (8192, 4096);
+        (config.max_transfer, config.in_capsule_size) = (8192, 4096);
     });
     let (_remote, [mut rig, _]) = channels(server.address);
     let data = pattern(1, LENGTH);

@@ -2,7 +2,9 @@
 
 use ripstop_bdev::testing::TestDisk;
 use ripstop_bdev::{BlockSize, Device};
-use ripstop_target::{NamespaceConfig, Subsystem, SubsystemConfig, Target, TargetConfig};
+use ripstop_target::{
+    NamespaceConfig, PortConfig, Subsystem, SubsystemConfig, Target, TargetConfig,
+};
 use std::net::SocketAddr;
 
 pub const MIB: u64 = 1 << 20;
@@ -27,11 +29,11 @@ impl Server {
         server
     }
 
-    pub fn configured(device: &Device, configure: impl FnOnce(&mut TargetConfig)) -> Self {
-        let mut config = TargetConfig::default();
+    pub fn configured(device: &Device, configure: impl FnOnce(&mut PortConfig)) -> Self {
+        let mut config = PortConfig::default();
         configure(&mut config);
-        let target = Target::start(config).unwrap();
-        let port = target.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let target = Target::start(TargetConfig::default()).unwrap();
+        let port = target.bind("127.0.0.1:0".parse().unwrap(), config).unwrap();
         let mut config = SubsystemConfig::new(SUBSYSTEM.parse().unwrap());
         config.allow_any_host = true;
         let subsystem = target.add_subsystem(config).unwrap();

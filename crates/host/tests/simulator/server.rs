@@ -74,12 +74,13 @@ impl Server {
 
 fn start(setup: &Setup, device: &Device) -> (SimulatedTarget, Vec<Port>) {
     note("target started", format_args!(""));
-    let target = SimulatedTarget::new(Reactor::new(Engine::Epoll).unwrap(), setup.limits).unwrap();
+    let target = SimulatedTarget::new(Reactor::new(Engine::Epoll).unwrap(), setup.limits);
     let config = SubsystemConfig::new(setup.uri.subsystem.clone());
     let subsystem = target.add_subsystem(config).unwrap();
     subsystem.add_namespace(device, NamespaceConfig::default()).unwrap();
     subsystem.allow_host(setup.uri.options.host_nqn.clone());
-    let ports: Vec<_> = setup.uri.paths.iter().map(|&path| target.port(path).unwrap()).collect();
+    let ports: Vec<_> =
+        setup.uri.paths.iter().map(|&path| target.port(path, setup.port).unwrap()).collect();
     ports.iter().for_each(|port| subsystem.add_port(port));
     (target, ports)
 }

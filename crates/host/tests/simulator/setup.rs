@@ -3,7 +3,7 @@
 use crate::chance::{MS, one_in, pick};
 use ripstop_bdev::{BlockSize, Blocks, Info, Uuid, WriteCache};
 use ripstop_host::{Policy, Uri};
-use ripstop_target::Limits;
+use ripstop_target::{Limits, PortConfig};
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(2);
 pub struct Setup {
     pub uri: Uri,
     pub limits: Limits,
+    pub port: PortConfig,
     pub disk: Info,
     /// How many threads do I/O.
     pub clients: usize,
@@ -42,11 +43,12 @@ impl Setup {
         options.timeout = MS * pick(&[400, 400, 1000, 3000]);
         options.fail_after = MS * pick(&[0, 500, 2000, 6000, 3_600_000, 3_600_000]);
 
+        let mut port = PortConfig::default();
+        port.max_transfer = pick(&[8 << 10, 16 << 10, 1 << 20]);
+        port.in_capsule_size = pick(&[0, 512, 4096, 8192]);
+        port.max_data_pdu = pick(&[4096, 1 << 20]);
+        port.queue_size = pick(&[2, 4, 128]);
         let mut limits = Limits::default();
-        limits.max_transfer = pick(&[8 << 10, 16 << 10, 1 << 20]);
-        limits.in_capsule_size = pick(&[0, 512, 4096, 8192]);
-        limits.max_data_pdu = pick(&[4096, 1 << 20]);
-        limits.queue_size = pick(&[2, 4, 128]);
         limits.host_buffers = pick(&[0, limits.host_buffers]);
 
         let block_size = BlockSize::new(pick(&[512, 4096])).unwrap();
@@ -54,7 +56,7 @@ impl Setup {
         disk.write_cache = pick(&[WriteCache::Volatile, WriteCache::VolatileWithFua]);
         disk.unmap_zeroes = true;
         let latency = Duration::from_micros(pick(&[20, 200, 1000]));
-        Self { uri, limits, disk, clients: pick(&[1, 1, 2, 3]), latency }
+        Self { uri, limits, port, disk, clients: pick(&[1, 1, 2, 3]), latency }
     }
 
     /// How long after the end of a fault the host must be well again. It may have to notice,

@@ -2,7 +2,8 @@
 
 use super::Admin;
 use super::log::Window;
-use crate::Limits;
+use crate::PortConfig;
+use crate::port::PortInfo;
 use crate::transport::Endpoints;
 use ripstop_spec::fabrics::ANY_CONTROLLER;
 use ripstop_spec::log::{
@@ -12,24 +13,29 @@ use ripstop_spec::{Nqn, Text};
 use std::net::SocketAddr;
 
 impl Admin {
-    /// Lists each port of each subsystem that this host may use and can reach.
+    /// Lists each port of each subsystem that this host may use and can reach, and the referrals.
     pub(super) fn discovery_log(&self, page: &mut Window<'_>) {
         let mut found = Vec::new();
-        let generation = self.directory.survey(|subsystem| {
-            if subsystem.admits(&self.controller.host.nqn) {
-                found.extend(subsystem.ports().into_iter().filter_map(|port| {
-                    Some((subsystem.clone(), port.id, reachable(port.address, &self.endpoints)?))
+        let (generation, referrals) = self.directory.survey(|listing| {
+            for subsystem in listing.subsystems.values() {
+                let ports = subsystem.ports_for(&self.controller.host.nqn);
+                found.extend(ports.into_iter().filter_map(|port| {
+                    Some((subsystem.clone(), reachable(port.address, &self.endpoints)?, port))
                 }));
             }
+            (listing.generation, listing.referrals.clone())
         });
         page.add(|| {
             let mut header = DiscoveryHeader::default();
             header.generation.set(generation);
-            header.entry_count.set(found.len() as u64);
+            header.entry_count.set((found.len() + referrals.len()) as u64);
             header
         });
-        for (subsystem, port_id, address) in found {
-            page.add(|| entry(subsystem.nqn(), port_id, address));
+        for (subsystem, address, port) in found {
+            page.add(|| own_entry(subsystem.nqn(), address, &port));
+        }
+        for (address, nqn) in &referrals {
+            page.add(|| entry(nqn, *address));
         }
     }
 }
@@ -45,18 +51,26 @@ fn reachable(bound: SocketAddr, endpoints: &Endpoints) -> Option<SocketAddr> {
     }
 }
 
-fn entry(subsystem: &Nqn, port_id: u16, address: SocketAddr) -> DiscoveryEntry {
+fn own_entry(subsystem: &Nqn, address: SocketAddr, port: &PortInfo) -> DiscoveryEntry {
+    let mut entry = entry(subsystem, address);
+    // Flow control can be switched off. A secure channel is left unspecified, because nvme-cli
+    // takes "not required" as an offer of TLS.
+    entry.requirements = 0b100;
+    entry.port_id.set(port.id);
+    entry.max_admin_queue_size.set(port.config.admin_queue_size);
+    entry
+}
+
+/// An entry that promises no more than every target has to offer.
+fn entry(subsystem: &Nqn, address: SocketAddr) -> DiscoveryEntry {
     let mut entry = DiscoveryEntry::default();
     entry.transport = TransportType::TCP;
     entry.address_family =
         if address.is_ipv4() { AddressFamily::IPV4 } else { AddressFamily::IPV6 };
-    entry.kind = SubsystemType::NVM;
-    // Flow control can be switched off. A secure channel is left unspecified, because nvme-cli
-    // takes "not required" as an offer of TLS.
-    entry.requirements = 0b100;
-    entry.port_id.set(port_id);
+    entry.kind =
+        if *subsystem == Nqn::discovery() { SubsystemType::REFERRAL } else { SubsystemType::NVM };
     entry.controller_id.set(ANY_CONTROLLER);
-    entry.max_admin_queue_size.set(Limits::ADMIN_QUEUE_SIZE);
+    entry.max_admin_queue_size.set(PortConfig::MIN_ADMIN_QUEUE_SIZE);
     entry.service = Text::padded(&address.port().to_string());
     entry.subsystem_nqn = subsystem.to_text();
     entry.address = Text::padded(&address.ip().to_string());

@@ -2,9 +2,10 @@
 
 use super::Action;
 use ripstop_spec::features::notices;
-use ripstop_spec::log::LogId;
-use ripstop_spec::{AsyncEvent, Status};
+use ripstop_spec::log::{LogId, MAX_CHANGED_NAMESPACES};
+use ripstop_spec::{ALL_NAMESPACES, AsyncEvent, Status};
 use std::collections::{BTreeSet, VecDeque};
+use zerocopy::little_endian::U32;
 
 /// The most Asynchronous Event Requests that are outstanding at once.
 pub(super) const MAX_REQUESTS: u8 = 4;
@@ -14,7 +15,7 @@ pub(crate) struct Events {
     /// The Asynchronous Event Configuration feature.
     pub(super) enabled: u32,
     /// For the Changed Namespace List.
-    pub(super) changed_namespaces: BTreeSet<u32>,
+    changed_namespaces: BTreeSet<u32>,
     /// The slots of the requests that wait for an event.
     requests: VecDeque<usize>,
     /// The events that wait for a request.
@@ -43,6 +44,17 @@ impl Events {
     pub fn cancel(&mut self, slot: usize) -> bool {
         let position = self.requests.iter().position(|&request| request == slot);
         position.and_then(|position| self.requests.remove(position)).is_some()
+    }
+
+    /// If more have changed than the page has room for, it says only that all may have.
+    pub(super) fn changed_namespace_list(&self) -> [U32; MAX_CHANGED_NAMESPACES] {
+        let mut list = [U32::ZERO; MAX_CHANGED_NAMESPACES];
+        if self.changed_namespaces.len() > list.len() {
+            list[0].set(ALL_NAMESPACES);
+        } else {
+            list.iter_mut().zip(&self.changed_namespaces).for_each(|(entry, &id)| entry.set(id));
+        }
+        list
     }
 
     pub(super) fn request(&mut self, slot: usize) -> Result<Action, Status> {

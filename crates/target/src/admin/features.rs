@@ -84,7 +84,7 @@ impl Admin {
         const PER_NAMESPACE: u64 = 1 << 1;
         const CHANGEABLE: u64 = 1 << 2;
         let (id, selector) = self.select(command)?;
-        let defaults = Features::new(self.directory.limits.io_queues);
+        let defaults = Features::new(self.endpoints.port.config.io_queues);
         // Nothing is saved, and then the saved value is the default.
         let (is_current, features) = match (selector.select(), id) {
             (0, _) => (true, &self.features),

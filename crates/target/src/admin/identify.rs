@@ -2,9 +2,8 @@
 
 use super::features::{KEEP_ALIVE_GRANULARITY_MS, WARNING_TEMPERATURE};
 use super::{Admin, FIRMWARE, MAX_ABORTS, events, put};
-use crate::Limits;
 use crate::controller::ERROR_LOG_SIZE;
-use crate::namespace::{Namespace, Namespaces};
+use crate::namespace::{Identity, Namespace, Namespaces};
 use ripstop_spec::features::notices;
 use ripstop_spec::identify::{self, Cns, ControllerType, DescriptorType, optional_commands};
 use ripstop_spec::{ALL_NAMESPACES, Command, Completion, PAGE_SIZE, Status, Text, VERSION_2_0};
@@ -25,10 +24,8 @@ impl Admin {
         let (cns, id) = (Cns(command.dword10.to_bytes()[0]), command.namespace.get());
         let is_nvm = command.dword11.to_bytes()[3] == NVM_COMMAND_SET;
         // An inactive namespace is described as all zeroes.
-        let find = || match id {
-            1..=Limits::MAX_NAMESPACE_ID => Ok(namespaces.get(id)),
-            _ => Err(Status::INVALID_NAMESPACE),
-        };
+        let is_valid = (1..=self.controller.subsystem.config().max_namespace_id).contains(&id);
+        let find = || is_valid.then(|| namespaces.get(id)).ok_or(Status::INVALID_NAMESPACE);
         if data.len() != identify::SIZE {
             return Err(Status::SGL_LENGTH_INVALID);
         }
@@ -54,7 +51,7 @@ impl Admin {
     }
 
     fn describe_controller(&self) -> identify::Controller {
-        let (config, limits) = (self.controller.subsystem.config(), &self.directory.limits);
+        let (config, port) = (self.controller.subsystem.config(), &self.endpoints.port.config);
         let mut it = identify::Controller::default();
         it.serial = Text::padded(&config.serial);
         it.model = Text::padded(&config.model);
@@ -62,11 +59,11 @@ impl Admin {
         it.subsystem_nqn = config.nqn.to_text();
         it.id.set(self.controller.id);
         it.version.set(VERSION_2_0);
-        let pages = limits.max_transfer as usize / PAGE_SIZE;
+        let pages = port.max_transfer as usize / PAGE_SIZE;
         it.max_transfer_shift = pages.ilog2().try_into().unwrap_or(u8::MAX);
         it.event_limit_z = events::MAX_REQUESTS - 1;
         it.keep_alive_granularity.set(KEEP_ALIVE_GRANULARITY_MS / 100);
-        it.max_commands.set(limits.queue_size);
+        it.max_commands.set(port.queue_size);
         it.sgl_support.set(1 | 1 << 20 | 1 << 21);
         it.max_sgl_descriptors = 1;
         if self.is_discovery() {
@@ -87,7 +84,7 @@ impl Admin {
         it.critical_temperature.set(WARNING_TEMPERATURE + 30);
         it.command_size = 0x66;
         it.completion_size = 0x44;
-        it.max_namespace_id.set(Limits::MAX_NAMESPACE_ID);
+        it.max_namespace_id.set(config.max_namespace_id);
         it.optional_commands.set(
             optional_commands::COMPARE
                 | optional_commands::DATASET_MANAGEMENT
@@ -97,7 +94,7 @@ impl Admin {
         // Always, because a host reads this once and a file may be added later.
         it.volatile_write_cache = 0b111;
         it.command_capsule_size
-            .set(in_units_of_16(size_of::<Command>()) + limits.in_capsule_size / 16);
+            .set(in_units_of_16(size_of::<Command>()) + port.in_capsule_size / 16);
         it.response_capsule_size.set(in_units_of_16(size_of::<Completion>()));
         it
     }
@@ -114,7 +111,8 @@ fn describe(namespace: &Namespace) -> identify::Namespace {
     it.multipath = SHARED;
     it.deallocation = if info.unmap_zeroes { 0b1001 } else { 0 };
     it.attributes = namespace.is_read_only().into();
-    it.nguid = namespace.uuid.into_bytes();
+    it.nguid = namespace.identity.nguid;
+    it.eui64 = namespace.identity.eui64.unwrap_or_default();
     it.formats[0].block_shift = info.block_size.shift();
     it
 }
@@ -128,17 +126,19 @@ fn describe_independently(namespace: &Namespace) -> identify::IndependentNamespa
 }
 
 fn descriptors(namespace: &Namespace) -> Vec<u8> {
-    let id = namespace.uuid.as_bytes();
-    let header = |kind: DescriptorType, length| [kind.0, length, 0, 0];
-    [
-        &header(DescriptorType::NGUID, 16)[..],
-        id,
-        &header(DescriptorType::UUID, 16),
-        id,
-        &header(DescriptorType::COMMAND_SET, 1),
-        &[NVM_COMMAND_SET],
-    ]
-    .concat()
+    let Identity { uuid, nguid, eui64 } = &namespace.identity;
+    let mut list = Vec::new();
+    let mut add = |kind: DescriptorType, value: &[u8]| {
+        list.extend([kind.0, value.len().try_into().unwrap_or(u8::MAX), 0, 0]);
+        list.extend(value);
+    };
+    if let Some(eui64) = eui64 {
+        add(DescriptorType::EUI64, eui64);
+    }
+    add(DescriptorType::NGUID, nguid);
+    add(DescriptorType::UUID, uuid.as_bytes());
+    add(DescriptorType::COMMAND_SET, &[NVM_COMMAND_SET]);
+    list
 }
 
 /// Lists the IDs above `after`.

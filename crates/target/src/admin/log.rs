@@ -4,7 +4,6 @@ use super::{Admin, FIRMWARE, put};
 use crate::controller::ERROR_LOG_SIZE;
 use crate::namespace::Namespaces;
 use ripstop_bdev::Statistics;
-use ripstop_spec::log::MAX_CHANGED_NAMESPACES;
 use ripstop_spec::log::{CommandEffects, ErrorEntry, FirmwareSlots, GetLogPage, Health, LogId};
 use ripstop_spec::{ALL_NAMESPACES, AdminOpcode, Command, IoOpcode, Status, Text};
 use zerocopy::IntoBytes;
@@ -83,13 +82,7 @@ impl Admin {
                     page.add::<ErrorEntry>(|| errors.get(at).copied().unwrap_or_default())
                 });
             }
-            LogId::CHANGED_NAMESPACES => {
-                // There are no more namespace IDs than the page has room for.
-                let mut ids = self.events.changed_namespaces.iter().copied();
-                let ids: [U32; MAX_CHANGED_NAMESPACES] =
-                    std::array::from_fn(|_| ids.next().unwrap_or(0).into());
-                page.add(|| ids);
-            }
+            LogId::CHANGED_NAMESPACES => page.add(|| self.events.changed_namespace_list()),
             _ => self.discovery_log(&mut page),
         }
         if page.skip > 0 {

@@ -64,7 +64,7 @@ impl Admin {
         let admin = Self {
             events: Events::default(),
             properties: Properties::default(),
-            features: Features::new(directory.limits.io_queues),
+            features: Features::new(endpoints.port.config.io_queues),
             keep_alive_ms,
             aborts: 0,
             controller,

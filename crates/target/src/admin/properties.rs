@@ -28,7 +28,7 @@ impl Admin {
     pub(super) fn get_property(&self, command: &Command) -> Result<u64, Status> {
         Ok(match property(command)?.0 {
             Property::CAPABILITIES => Capabilities::new()
-                .with_max_queue_size_z(self.directory.limits.queue_size - 1)
+                .with_max_queue_size_z(self.endpoints.port.config.queue_size - 1)
                 .with_contiguous_queues(true)
                 .with_timeout(READY_TIMEOUT)
                 .with_nvm_command_set(true)
@@ -97,7 +97,7 @@ impl Admin {
     fn reset(&mut self) -> Action {
         self.controller.close_io_queues();
         self.controller.set_write_through(false);
-        self.features = Features::new(self.directory.limits.io_queues);
+        self.features = Features::new(self.endpoints.port.config.io_queues);
         self.properties.configuration = Configuration::new();
         self.properties.fatal = false;
         Action::Reset { event_requests: self.events.reset() }

@@ -3,9 +3,10 @@
 use super::{Outcome, Queue, Ring, Session};
 use crate::admin::Admin;
 use crate::budget::Budget;
-use crate::controller::{Controller, Host, QueueRefusal};
-use crate::{Limits, Subsystem};
-use ripstop_reactor::mailbox;
+use crate::controller::{Controller, Host, Member, Message, QueueRefusal};
+use crate::subsystem::Denial;
+use crate::{QueueStatus, Subsystem};
+use ripstop_reactor::{Receiver, mailbox};
 use ripstop_spec::fabrics::{ANY_CONTROLLER, Connect, ConnectData};
 use ripstop_spec::{Nqn, Status};
 use std::mem::offset_of;
@@ -53,7 +54,11 @@ impl Queue {
                 let flow_control = connect.attributes & Connect::NO_FLOW_CONTROL == 0;
                 self.ring =
                     Ring::new(connect.queue_id.get(), connect.queue_size_z.get(), flow_control);
-                self.budget = Budget::new(&self.commons.lender, session.controller.host.origin);
+                let (host, config) = (session.controller.host.origin, self.port().config);
+                self.budget = Budget::new(&self.commons.lender, host, config.max_transfer);
+                let totals = &self.commons.totals;
+                let made = if self.ring.id == 0 { &totals.admin_queues } else { &totals.io_queues };
+                made.update(|total| total + 1);
                 Outcome::success(self.session.insert(session).controller.id.into())
             }
         }
@@ -67,8 +72,8 @@ impl Queue {
             return Err(Refusal::new(Status::CONNECT_INCOMPATIBLE_FORMAT, "unknown record format"));
         }
         let (subsystem, host) = self.authorise(data)?;
-        let is_admin = connect.queue_id == 0;
-        let most = if is_admin { Limits::ADMIN_QUEUE_SIZE } else { self.limits().queue_size };
+        let (is_admin, config) = (connect.queue_id == 0, self.port().config);
+        let most = if is_admin { config.admin_queue_size } else { config.queue_size };
         if !(1..most).contains(&connect.queue_size_z.get()) {
             let reason = format!("a queue has 2 to {most} entries");
             return Err(Refusal::command(offset_of!(Connect, queue_size_z), reason));
@@ -81,31 +86,47 @@ impl Queue {
     }
 
     fn authorise(&self, data: &ConnectData) -> Result<(Subsystem, Host), Refusal> {
-        let wanted = &data.subsystem_nqn;
-        let subsystem =
-            Nqn::try_from(wanted).ok().and_then(|nqn| self.commons.directory.find(&nqn));
-        let subsystem = subsystem
-            .filter(|found| found.is_discovery() || found.ports().contains(&self.endpoints.port))
-            .ok_or_else(|| {
-                let reason =
-                    format!("there is no subsystem {wanted} on {}", self.endpoints.port.address);
-                Refusal::data(offset_of!(ConnectData, subsystem_nqn), reason)
-            })?;
+        let wanted = Nqn::try_from(&data.subsystem_nqn).ok();
+        let subsystem = wanted.and_then(|nqn| self.commons.directory.find(&nqn));
         let nqn = match data.host_nqn.trimmed() {
             // spdk_nvme_perf leaves the name out.
             [] => Ok(Nqn::from_uuid(data.host_id)),
             _ => Nqn::try_from(&data.host_nqn),
         };
+        // The name comes first, so that no answer tells of a subsystem on another port.
         let nqn = nqn
             .map_err(|error| Refusal::data(offset_of!(ConnectData, host_nqn), error.to_string()))?;
-        if !subsystem.admits(&nqn) {
-            // The name comes from a stranger, and may be pasted into a shell.
-            let name = nqn.to_string();
-            let name = shlex::try_quote(&name).unwrap_or_default();
-            let reason = format!("{wanted} does not allow it; --allow-host {name} would");
-            return Err(Refusal::new(Status::CONNECT_INVALID_HOST, reason));
+        let host = Host::new(nqn, data.host_id, self.port().id);
+        let deny = |denial| self.deny(denial, &host.nqn, data);
+        let subsystem = subsystem.ok_or(Denial::Port).map_err(deny)?;
+        subsystem.check_access(&host).map_err(deny)?;
+        Ok((subsystem, host))
+    }
+
+    fn deny(&self, denial: Denial, host: &Nqn, data: &ConnectData) -> Refusal {
+        let wanted = &data.subsystem_nqn;
+        match denial {
+            Denial::Port => {
+                let reason = format!("there is no subsystem {wanted} on {}", self.port().address);
+                Refusal::data(offset_of!(ConnectData, subsystem_nqn), reason)
+            }
+            Denial::Host => {
+                // The name comes from a stranger, and may be pasted into a shell.
+                let name = shlex::try_quote(host.as_str()).unwrap_or_default();
+                let reason = format!("{wanted} does not allow it; --allow-host {name} would");
+                Refusal::new(Status::CONNECT_INVALID_HOST, reason)
+            }
+            Denial::NoFreeId => {
+                Refusal::new(Status::CONNECT_CONTROLLER_BUSY, "no controller ID is free")
+            }
         }
-        Ok((subsystem, Host::new(nqn, data.host_id, self.endpoints.port.id)))
+    }
+
+    /// This queue as its controller will know it, and the inbox that goes with that.
+    fn member(&self, id: u16) -> (Member, Receiver<Message>) {
+        let (mailbox, inbox) = mailbox(&self.waker);
+        let (core, port, peer) = (self.seat.core, self.port().address, self.endpoints.peer);
+        (Member { mailbox, status: QueueStatus { id, core, port, peer } }, inbox)
     }
 
     fn create_controller(
@@ -123,20 +144,23 @@ impl Queue {
             let reason = "its address has too many discovery controllers";
             return Err(Refusal::new(Status::CONNECT_CONTROLLER_BUSY, reason));
         }
-        let (sender, inbox) = mailbox(&self.waker);
+        let (member, inbox) = self.member(0);
+        let make =
+            |id, host| Controller::new(id, host, subsystem.clone(), member, self.waker.now());
         let controller = subsystem
-            .add_controller(|id| {
-                Controller::new(id, host, subsystem.clone(), sender, self.waker.now())
-            })
-            .ok_or_else(|| {
-                Refusal::new(Status::CONNECT_CONTROLLER_BUSY, "no controller ID is free")
-            })?;
+            .add_controller(host.clone(), make)
+            .map_err(|denial| self.deny(denial, &host.nqn, data))?;
         tracing::info!("{controller} connected from {}", self.endpoints.peer);
         self.seat.weigh_nothing();
         let (directory, keep_alive_ms) =
             (self.commons.directory.clone(), connect.keep_alive_ms.get());
-        let admin =
-            Admin::new(controller.clone(), directory, self.endpoints, keep_alive_ms, &self.waker);
+        let admin = Admin::new(
+            controller.clone(),
+            directory,
+            self.endpoints.clone(),
+            keep_alive_ms,
+            &self.waker,
+        );
         let mut session = Session::new(controller, 0, inbox);
         session.admin = Some(Box::new(admin));
         Ok(session)
@@ -167,9 +191,9 @@ impl Queue {
             };
             return Err(Refusal::data(offset, format!("controller {id} is another host's")));
         }
-        let (sender, inbox) = mailbox(&self.waker);
+        let (member, inbox) = self.member(queue_id);
         let out_of_sequence = |reason| Refusal::new(Status::COMMAND_SEQUENCE_ERROR, reason);
-        controller.add_queue(queue_id, sender).map_err(|refusal| match refusal {
+        controller.add_queue(member).map_err(|refusal| match refusal {
             QueueRefusal::NotEnabled => out_of_sequence(format!("controller {id} is not enabled")),
             QueueRefusal::Exists => out_of_sequence(format!("queue {queue_id} exists")),
             QueueRefusal::NotGranted => Refusal::command(

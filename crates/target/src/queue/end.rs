@@ -25,6 +25,10 @@ pub(crate) enum End {
     KeepAlive,
     #[error("its controller was reset or has gone")]
     ControllerGone(Fence),
+    #[error("its host, its port or its subsystem was removed")]
+    Evicted,
+    #[error("its port was closed")]
+    PortClosed,
     #[error("the target stops")]
     TargetStops,
 }
@@ -102,7 +106,14 @@ impl Queue {
     }
 
     fn log(&self, end: &End) {
-        let is_orderly = matches!(end, End::HostLeft | End::ControllerGone(_) | End::TargetStops);
+        let is_orderly = matches!(
+            end,
+            End::HostLeft
+                | End::ControllerGone(_)
+                | End::Evicted
+                | End::PortClosed
+                | End::TargetStops
+        );
         match (&self.session, self.ring.id) {
             (Some(session), 0) if is_orderly => {
                 tracing::info!("{} ended: {end}", session.controller)

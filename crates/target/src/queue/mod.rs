@@ -14,11 +14,11 @@ mod session;
 pub(crate) use end::End;
 pub(crate) use execute::Tag;
 
-use crate::Limits;
 use crate::budget::Budget;
 use crate::controller::{AbortReply, Fence, Message};
 use crate::lane::Lane;
 use crate::placement::Seat;
+use crate::port::PortInfo;
 use crate::transport::{Data, Endpoints, Payload, Transport};
 use crate::worker::Commons;
 use plan::Job;
@@ -90,7 +90,8 @@ impl Queue {
         seat: Seat,
         waker: &Waker,
     ) -> Self {
-        let connect_by = waker.now() + commons.directory.limits.handshake_timeout;
+        let config = endpoints.port.config;
+        let connect_by = waker.now() + config.handshake_timeout;
         waker.wake_at(connect_by);
         Self {
             ring: Ring::unconnected(),
@@ -98,7 +99,7 @@ impl Queue {
             starved: VecDeque::new(),
             ready: VecDeque::new(),
             charged: 0,
-            budget: Budget::new(&commons.lender, Origin::default()),
+            budget: Budget::new(&commons.lender, Origin::default(), config.max_transfer),
             session: None,
             fence: None,
             connect_by,
@@ -111,8 +112,21 @@ impl Queue {
     }
 
     #[inline]
-    pub fn limits(&self) -> &Limits {
-        &self.commons.directory.limits
+    pub fn port(&self) -> &PortInfo {
+        &self.endpoints.port
+    }
+
+    /// Its ID, from Connect until it has drained.
+    pub fn id(&self) -> Option<u16> {
+        self.session.as_ref().map(|_| self.ring.id)
+    }
+
+    pub fn awaits_connect(&self) -> bool {
+        self.session.is_none() && self.fence.is_none()
+    }
+
+    pub fn waiting_commands(&self) -> usize {
+        self.slots.iter().filter(|(_, slot)| matches!(slot.stage, Stage::Waiting)).count()
     }
 
     /// How many commands may be outstanding.
@@ -127,7 +141,7 @@ impl Queue {
         if self.ring.id == 0 {
             ADMIN_IN_CAPSULE_SIZE
         } else {
-            self.limits().in_capsule_size as usize
+            self.port().config.in_capsule_size as usize
         }
     }
 
@@ -286,9 +300,13 @@ impl Queue {
         {
             session.log_error(command, &completion);
         }
+        if self.ring.id != 0 && command.fabrics_type().is_none() {
+            self.commons.totals.commands.update(|total| total + 1);
+        }
         match payload {
             Some(payload) => {
-                transport.respond_with(payload, completion, self.ring.may_imply(outcome))
+                let implied = self.port().config.success_flag && self.ring.may_imply(outcome);
+                transport.respond_with(payload, completion, implied);
             }
             None => transport.respond(completion),
         }
@@ -301,6 +319,7 @@ impl Queue {
     ) -> Result<(), End> {
         match message {
             Message::Close(fence) => return Err(End::ControllerGone(fence)),
+            Message::Evict => return Err(End::Evicted),
             Message::Abort(command_id, reply) => self.abort(command_id, reply, transport),
             Message::AbortAnswered { slot, aborted } => {
                 self.with_admin(|admin| admin.abort_ended());

@@ -54,7 +54,9 @@ impl Queue {
     #[inline]
     pub(super) fn plan(&mut self, command: &Command, length: usize) -> Result<Job, Status> {
         let uses_pages = length > 0 && command.flags & DATA_POINTER_KIND == 0;
-        if command.flags & FUSED != 0 || uses_pages || length > self.limits().max_transfer as usize
+        if command.flags & FUSED != 0
+            || uses_pages
+            || length > self.port().config.max_transfer as usize
         {
             return Err(Status::INVALID_FIELD);
         }

@@ -79,10 +79,6 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        if self.queue_id == 0 {
-            self.controller.subsystem.remove_controller(self.controller.id);
-        } else {
-            self.controller.remove_queue(self.queue_id);
-        }
+        self.controller.remove_queue(self.queue_id);
     }
 }

@@ -4,8 +4,8 @@ use super::inbound::Inbound;
 use super::link::Link;
 use crate::queue::{End, Queue};
 use ripstop_bdev::Completion;
-use ripstop_reactor::Waker;
 use ripstop_reactor::net::TcpStream;
+use ripstop_reactor::{LatchGuard, Waker};
 use ripstop_tcp::Fatal;
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
@@ -34,6 +34,8 @@ pub(crate) struct Connection {
     stream: TcpStream,
     waker: Waker,
     phase: Phase,
+    /// This comes last, to be dropped when the socket has closed.
+    guard: Option<LatchGuard>,
 }
 
 impl Connection {
@@ -46,6 +48,7 @@ impl Connection {
             stream,
             waker,
             phase: Phase::Open,
+            guard: None,
         })
     }
 
@@ -74,10 +77,18 @@ impl Connection {
         self.waker.wake();
     }
 
-    /// Ends the connection because the target stops.
-    pub fn stop(&mut self) {
+    pub fn queue(&self) -> &Queue {
+        &self.queue
+    }
+
+    pub fn keep_until_gone(&mut self, guard: LatchGuard) {
+        self.guard = Some(guard);
+    }
+
+    /// Ends the connection without waiting for the host to read anything.
+    pub fn stop(&mut self, end: &End) {
         if let Phase::Open = self.phase {
-            self.close(&End::TargetStops);
+            self.close(end);
         }
         self.phase = Phase::Draining;
         self.waker.wake();

@@ -97,12 +97,12 @@ impl Inbound {
                     Destination::Capsule { command, length, buffer: Buffer::default() };
             }
             Pdu::Data { transfer, last, .. } => {
-                check_data(transfer, last, queue.limits().max_data_pdu, link)?;
+                check_data(transfer, last, queue.port().config.max_data_pdu, link)?;
                 self.destination = Destination::Fetch(transfer.tag.into());
             }
             Pdu::Init(request) => {
                 // Linux refuses any alignment, and any digests but those that it asked for.
-                let limit = queue.limits().max_data_pdu;
+                let limit = queue.port().config.max_data_pdu;
                 link.send(&Pdu::Init(Init { alignment_z: 0, digests: request.digests, limit }), 0);
                 link.encoder.negotiate(request.digests, request.alignment_z);
             }

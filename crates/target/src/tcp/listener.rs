@@ -30,6 +30,10 @@ impl Listener {
         Ok(Self { socket: TcpListener::new(socket, &waker)?, port, placement, waker })
     }
 
+    pub fn port(&self) -> &PortInfo {
+        &self.port
+    }
+
     pub fn poll(&self) {
         for _ in 0..ACCEPTS_PER_TURN {
             match self.socket.accept() {
@@ -37,7 +41,8 @@ impl Listener {
                 Ok(Some(stream)) => {
                     // A connection that has no addresses is gone already.
                     if let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) {
-                        self.placement.place(stream, Endpoints { port: self.port, local, peer });
+                        self.placement
+                            .place(stream, Endpoints { port: self.port.clone(), local, peer });
                     }
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}

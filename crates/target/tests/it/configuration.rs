@@ -3,26 +3,29 @@
 use crate::host::*;
 use crate::rig::*;
 use ripstop_bdev::{Access, Uuid};
-use ripstop_target::{Error, Limits, NamespaceConfig, SubsystemConfig, Target, TargetConfig};
+use ripstop_target::{Error, NamespaceConfig, PortConfig, SubsystemConfig};
 use std::time::Duration;
 
 #[test]
 fn a_bad_limit_is_named() {
-    type Case = (&'static str, fn(&mut Limits));
-    let cases: [Case; 8] = [
-        ("max_transfer", |limits| limits.max_transfer = 3 << 16),
-        ("max_transfer", |limits| limits.max_transfer = 32 << 20),
-        ("in_capsule_size", |limits| limits.in_capsule_size = 4100),
-        ("in_capsule_size", |limits| limits.in_capsule_size = 2 << 20),
-        ("max_data_pdu", |limits| limits.max_data_pdu = 4092),
-        ("queue_size", |limits| limits.queue_size = 1),
-        ("io_queues", |limits| limits.io_queues = 0),
-        ("handshake_timeout", |limits| limits.handshake_timeout = Duration::MAX),
+    type Case = (&'static str, fn(&mut PortConfig));
+    let cases: [Case; 9] = [
+        ("max_transfer", |port| port.max_transfer = 3 << 16),
+        ("max_transfer", |port| port.max_transfer = 32 << 20),
+        ("in_capsule_size", |port| port.in_capsule_size = 4100),
+        ("in_capsule_size", |port| port.in_capsule_size = 2 << 20),
+        ("max_data_pdu", |port| port.max_data_pdu = 4092),
+        ("queue_size", |port| port.queue_size = 1),
+        ("admin_queue_size", |port| port.admin_queue_size = 31),
+        ("io_queues", |port| port.io_queues = 0),
+        ("handshake_timeout", |port| port.handshake_timeout = Duration::MAX),
     ];
+    let rig = Rig::new();
     for (name, spoil) in cases {
-        let mut config = TargetConfig::default();
-        spoil(&mut config.limits);
-        assert!(Target::start(config).err().unwrap().to_string().starts_with(name));
+        let mut config = PortConfig::default();
+        spoil(&mut config);
+        let bound = rig.target.bind("127.0.0.1:0".parse().unwrap(), config);
+        assert!(bound.err().unwrap().to_string().starts_with(name));
     }
 }
 
@@ -52,8 +55,8 @@ fn a_refused_namespace_leaves_nothing_behind() {
         rig.subsystem.add_namespace(device, config)
     };
     assert!(matches!(add(&second, Some(1), None), Err(Error::NamespaceExists(1))));
-    assert!(matches!(add(&second, Some(0), None), Err(Error::Invalid(_))));
-    assert!(matches!(add(&second, Some(1025), None), Err(Error::Invalid(_))));
+    assert!(matches!(add(&second, Some(0), None), Err(Error::NamespaceIdRange(1024))));
+    assert!(matches!(add(&second, Some(1025), None), Err(Error::NamespaceIdRange(1024))));
     assert!(matches!(add(&second, None, Some(Uuid::nil())), Err(Error::Invalid(_))));
     assert!(matches!(add(&second, None, Some(first.info().id)), Err(Error::SameIdentity(1))));
     assert!(matches!(add(&first, None, Some(Uuid::max())), Err(Error::Claim(_))));
@@ -65,14 +68,15 @@ fn a_refused_namespace_leaves_nothing_behind() {
 #[test]
 fn a_port_in_use_is_named_with_a_remedy() {
     let rig = Rig::new();
-    let message = rig.target.bind(rig.port.address()).err().unwrap().to_string();
+    let message =
+        rig.target.bind(rig.port.address(), PortConfig::default()).err().unwrap().to_string();
     assert!(message.contains(&rig.port.address().to_string()) && message.contains("in use"));
 }
 
 #[test]
 fn a_connection_waits_until_its_port_is_opened() {
     let rig = Rig::new();
-    let port = rig.target.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let port = rig.bind();
     let mut early = Queue::open(port.address());
     early.send(&pdu(0xff, 0, &[], 0, &[]));
     rig.host().enable();

@@ -35,7 +35,7 @@ fn a_bad_field_of_an_admin_connect_is_named() {
 
 #[test]
 fn a_bad_field_of_an_io_connect_is_named() {
-    let rig = Rig::configured(|config| config.limits.queue_size = 256);
+    let rig = Rig::with_port(|port| port.queue_size = 256);
     let host = rig.host();
     let mut admin = host.enable();
     admin.result(Command::set_feature(0x07, 0x1_0001));
@@ -111,7 +111,7 @@ fn only_allowed_hosts_get_in() {
 #[test]
 fn a_subsystem_is_reached_only_through_its_ports() {
     let rig = Rig::new();
-    let port = rig.target.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let port = rig.bind();
     port.open();
     let (admin, host) = (rig.host().enable(), Host { address: port.address(), ..rig.host() });
     assert_eq!(outcome(host, 0, ANY_CONTROLLER), (INVALID_PARAMETERS, IN_DATA | 256));

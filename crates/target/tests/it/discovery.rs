@@ -2,6 +2,7 @@
 
 use crate::host::{status::*, *};
 use crate::rig::*;
+use ripstop_target::PortConfig;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 
 fn discover(host: Host) -> Controller {
@@ -66,7 +67,7 @@ fn a_host_sees_what_it_may_use_and_the_counter_moves_with_that() {
     assert_eq!(entries(&mut admin)[0], ("closed".into(), rig.port.address()));
     assert_eq!(entries(&mut other), [(SUBSYSTEM.into(), rig.port.address())]);
 
-    closed.add_port(&rig.target.bind("127.0.0.1:0".parse().unwrap()).unwrap());
+    closed.add_port(&rig.bind());
     let (generation, count) = header(&mut admin);
     assert!(generation > allowed.0 && count == 3);
 }
@@ -91,7 +92,7 @@ fn a_log_larger_than_one_transfer_is_read_in_pieces() {
 /// Serves a subsystem on `bound` alone, and uses it at the address that discovery reports.
 fn assert_reported_as(bound: IpAddr, used: IpAddr) {
     let rig = Rig::new();
-    let port = rig.target.bind((bound, 0).into()).unwrap();
+    let port = rig.target.bind((bound, 0).into(), PortConfig::default()).unwrap();
     let subsystem = add_subsystem(&rig.target, "here", false);
     subsystem.allow_host(rig.host().name.parse().unwrap());
     subsystem.add_port(&port);

@@ -61,7 +61,7 @@ fn error_recovery_is_per_namespace() {
 
 #[test]
 fn the_number_of_queues_is_limited_and_then_fixed() {
-    let rig = Rig::configured(|config| config.limits.io_queues = 8);
+    let rig = Rig::with_port(|port| port.io_queues = 8);
     let mut admin = rig.host().enable();
     assert_eq!(admin.result(Command::set_feature(0x07, 0xfffe_fffe)), 0x7_0007);
     assert_eq!(admin.result(Command::set_feature(0x07, 0)), 0x7_0007);

@@ -11,7 +11,7 @@ fn the_test_hosts_crc_gives_the_published_check_values() {
 
 #[test]
 fn digests_are_granted_as_asked_and_no_alignment_is_demanded() {
-    let rig = Rig::configured(|config| config.limits.max_data_pdu = 0x2000);
+    let rig = Rig::with_port(|port| port.max_data_pdu = 0x2000);
     for digests in 0..=BOTH_DIGESTS {
         let mut expected = [0; 128];
         expected.put(0, [0x01, 0, 128, 0, 128, 0, 0, 0, 0, 0, 0, digests, 0, 0x20, 0, 0]);

@@ -7,8 +7,8 @@ use ripstop_target::{NamespaceConfig, SubsystemConfig};
 
 #[test]
 fn the_controller() {
-    let rig = Rig::configured(|config| {
-        (config.limits.max_transfer, config.limits.in_capsule_size) = (128 << 10, 4096);
+    let rig = Rig::with_port(|port| {
+        (port.max_transfer, port.in_capsule_size) = (128 << 10, 4096);
     });
     let mut config = SubsystemConfig::new("named".parse().unwrap());
     (config.serial, config.model, config.allow_any_host) = ("S1".into(), "A model".into(), true);

@@ -109,7 +109,7 @@ fn a_stuck_disk_holds_up_only_its_own_commands() {
 
 #[test]
 fn a_connection_that_does_not_make_its_queue_in_time_is_dropped() {
-    let rig = Rig::configured(|config| config.limits.handshake_timeout = Duration::from_secs(2));
+    let rig = Rig::with_port(|port| port.handshake_timeout = Duration::from_secs(2));
     let (mut admin, mut io) = rig.host().attach();
     let request = ic_request(0, 0);
     let (connect, _) = rig.host().connect_command(0, ANY_CONTROLLER);

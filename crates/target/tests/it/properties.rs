@@ -13,7 +13,7 @@ fn state(admin: &mut Controller) -> u64 {
 
 #[test]
 fn the_properties_describe_the_controller() {
-    let rig = Rig::configured(|config| config.limits.queue_size = 200);
+    let rig = Rig::with_port(|port| port.queue_size = 200);
     let mut admin = rig.host().connect();
     // MQES, CQR, TO, the two bits of CSS, and CRWMS.
     let capabilities = 199 | 1 << 16 | 60 << 24 | 1 << 37 | 1 << 43 | 1 << 59;

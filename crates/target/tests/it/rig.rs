@@ -4,7 +4,9 @@ use crate::host::{Host, PATIENCE};
 use ripstop_bdev::testing::TestDisk;
 use ripstop_bdev::{BlockSize, Device};
 use ripstop_reactor::{CoreSet, Engine, Reactor};
-use ripstop_target::{NamespaceConfig, Port, Subsystem, SubsystemConfig, Target, TargetConfig};
+use ripstop_target::{
+    NamespaceConfig, Port, PortConfig, Subsystem, SubsystemConfig, Target, TargetConfig,
+};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -39,8 +41,18 @@ impl Rig {
     pub fn configured(configure: impl FnOnce(&mut TargetConfig)) -> Self {
         let mut config = TargetConfig::default();
         configure(&mut config);
+        Self::start(config, PortConfig::default())
+    }
+
+    pub fn with_port(configure: impl FnOnce(&mut PortConfig)) -> Self {
+        let mut port = PortConfig::default();
+        configure(&mut port);
+        Self::start(TargetConfig::default(), port)
+    }
+
+    fn start(config: TargetConfig, port: PortConfig) -> Self {
         let target = Target::start(config).unwrap();
-        let port = target.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+        let port = target.bind("127.0.0.1:0".parse().unwrap(), port).unwrap();
         let subsystem = add_subsystem(&target, SUBSYSTEM, true);
         subsystem.add_port(&port);
         port.open();
@@ -70,6 +82,11 @@ impl Rig {
         self.add(&disk.device());
         self.disks.0.push(disk.clone());
         disk
+    }
+
+    /// Another port, which is not open and has no subsystem.
+    pub fn bind(&self) -> Port {
+        self.target.bind("127.0.0.1:0".parse().unwrap(), PortConfig::default()).unwrap()
     }
 
     pub fn stop(self) -> Result<(), ripstop_target::Error> {

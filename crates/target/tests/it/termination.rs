@@ -98,7 +98,7 @@ fn a_bad_or_missing_digest() {
 
 #[test]
 fn data_that_its_r2t_did_not_ask_for() {
-    let rig = Rig::configured(|config| config.limits.max_data_pdu = 4096).with_ram();
+    let rig = Rig::with_port(|port| port.max_data_pdu = 4096).with_ram();
     let (admin, mut sibling) = rig.host().attach();
     // Each follows the first 4096 of 12288 bytes.
     type Case = (fn(u16, u16) -> Vec<u8>, (u16, u32));

@@ -1,0 +1,79 @@
+//! The controllers of a subsystem: how they come, and how they are made to go.
+
+use super::{Denial, State, Subsystem};
+use crate::ControllerStatus;
+use crate::controller::{Controller, Host, Message};
+use ripstop_reactor::{Latch, LatchGuard};
+use std::sync::Arc;
+
+/// A controller stays listed until its last queue has drained, which may be long after its admin
+/// queue has gone. An eviction could not wait for it otherwise.
+pub(super) struct Listed {
+    controller: Arc<Controller>,
+    evictions: Vec<LatchGuard>,
+}
+
+impl Subsystem {
+    /// Its controllers, in the order of their IDs. One that has ended is listed, with the queues
+    /// that it has left, for as long as a device has a request of it.
+    pub fn controllers(&self) -> Vec<ControllerStatus> {
+        let all = self.all_controllers().into_iter().map(|controller| controller.status());
+        all.filter(|status| !status.queues.is_empty()).collect()
+    }
+
+    /// Lists the controller that `make` makes for a free ID. Access is checked under the same
+    /// lock, so a change either refuses the host or finds its controller.
+    pub(crate) fn add_controller(
+        &self,
+        host: Host,
+        make: impl FnOnce(u16, Host) -> Controller,
+    ) -> Result<Arc<Controller>, Denial> {
+        let mut state = self.0.state.lock();
+        self.check_access_in(&state, &host)?;
+        // IDs go round, so that a late Connect does not find another controller under its ID.
+        let (lowest, highest) = self.config().controller_ids.clone().into_inner();
+        let last = state.last_controller_id;
+        let mut ids = (lowest.max(last + 1)..=highest).chain(lowest..=last);
+        let id = ids.find(|id| !state.controllers.contains_key(id)).ok_or(Denial::NoFreeId)?;
+        state.last_controller_id = id;
+        let controller = Arc::new(make(id, host));
+        let listed = Listed { controller: controller.clone(), evictions: Vec::new() };
+        state.controllers.insert(id, listed);
+        Ok(controller)
+    }
+
+    /// The controller with that ID, unless its admin queue has gone.
+    pub(crate) fn controller(&self, id: u16) -> Option<Arc<Controller>> {
+        let controller = self.0.state.lock().controllers.get(&id)?.controller.clone();
+        controller.queue(0).map(|_| controller)
+    }
+
+    pub(crate) fn remove_controller(&self, id: u16) {
+        self.0.state.lock().controllers.remove(&id);
+    }
+
+    /// Sends a message to every queue of every controller.
+    pub(crate) fn broadcast(&self, message: impl Fn() -> Message) {
+        self.all_controllers().iter().for_each(|controller| controller.broadcast(&message));
+    }
+
+    /// Ends the controllers of the `chosen` hosts, and waits until all their queues have drained.
+    pub(super) fn evict(&self, chosen: impl Fn(&State, &Host) -> bool) {
+        let (gone, guard) = Latch::new();
+        let mut state = self.0.state.lock();
+        let all = state.controllers.values().map(|listed| &listed.controller);
+        let ids: Vec<_> = all.filter(|it| chosen(&state, &it.host)).map(|it| it.id).collect();
+        for id in ids {
+            state.controllers.entry(id).and_modify(|listed| {
+                listed.evictions.push(guard.clone());
+                listed.controller.admin.send(Message::Evict);
+            });
+        }
+        drop((state, guard));
+        gone.wait();
+    }
+
+    fn all_controllers(&self) -> Vec<Arc<Controller>> {
+        self.0.state.lock().controllers.values().map(|listed| listed.controller.clone()).collect()
+    }
+}

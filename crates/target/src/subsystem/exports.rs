@@ -1,0 +1,90 @@
+//! Adding namespaces to a subsystem, and removing them.
+
+use super::{State, Subsystem};
+use crate::controller::Message;
+use crate::namespace::{Identity, Namespace, Namespaces};
+use crate::{Error, NamespaceConfig};
+use ripstop_bdev::{Access, BlockingChannel, Claim, Device, WriteCache};
+use ripstop_reactor::Latch;
+use std::sync::Arc;
+
+/// What the removal of a namespace needs.
+pub(super) struct Export {
+    claim: Claim,
+    /// Opens when no core has the namespace any more.
+    unused: Latch,
+}
+
+impl Subsystem {
+    /// Claims `device` and exports it. Returns the namespace's ID.
+    pub fn add_namespace(&self, device: &Device, config: NamespaceConfig) -> Result<u32, Error> {
+        let identity = Identity::new(device, &config)?;
+        let mut state = self.0.state.lock();
+        if state.is_closed {
+            return Err(Error::NoSuchSubsystem(self.nqn().to_string()));
+        }
+        let id = self.choose_namespace_id(&state, config.id)?;
+        if let Some(twin) = state.namespaces.iter().find(|it| it.identity.overlaps(&identity)) {
+            return Err(Error::SameIdentity(twin.id));
+        }
+        let read_only = config.read_only || device.info().read_only;
+        let access = if read_only { Access::Read } else { Access::Write };
+        let claim = device.claim(access, &format!("namespace {id} of {}", self.nqn()))?;
+
+        let (unused, in_use) = Latch::new();
+        let namespace = Arc::new(Namespace::new(id, identity, claim.clone(), in_use));
+        state.namespaces = state.namespaces.iter().cloned().chain([namespace]).collect();
+        state.exports.insert(id, Export { claim, unused });
+        drop(state);
+        self.broadcast(|| Message::NamespaceChanged(id));
+        Ok(id)
+    }
+
+    /// Stops exporting a namespace. Returns when its I/O has ended and has been flushed.
+    pub fn remove_namespace(&self, id: u32) -> Result<(), Error> {
+        let mut state = self.0.state.lock();
+        let export = state.exports.remove(&id).ok_or(Error::NoSuchNamespace(id))?;
+        state.namespaces =
+            state.namespaces.iter().filter(|other| other.id != id).cloned().collect();
+        drop(state);
+        self.broadcast(|| Message::NamespaceChanged(id));
+        self.retire(id, export)
+    }
+
+    pub(crate) fn namespaces(&self) -> Namespaces {
+        self.0.state.lock().namespaces.clone()
+    }
+
+    /// For a subsystem that has no controller left to tell.
+    pub(super) fn remove_all_namespaces(&self) -> Result<(), Error> {
+        let mut state = self.0.state.lock();
+        state.namespaces = Namespaces::default();
+        let exports = std::mem::take(&mut state.exports);
+        drop(state);
+        // One failure must not keep the others from being flushed.
+        let results: Vec<_> = exports.into_iter().map(|(id, it)| self.retire(id, it)).collect();
+        results.into_iter().collect()
+    }
+
+    fn choose_namespace_id(&self, state: &State, wanted: Option<u32>) -> Result<u32, Error> {
+        let highest = self.config().max_namespace_id;
+        let id = match wanted {
+            Some(id) if state.exports.contains_key(&id) => return Err(Error::NamespaceExists(id)),
+            Some(id) => (1..=highest).contains(&id).then_some(id),
+            None => (1..=highest).find(|id| !state.exports.contains_key(id)),
+        };
+        id.ok_or(Error::NamespaceIdRange(highest))
+    }
+
+    /// Waits for the I/O of a namespace that is no longer listed, and flushes it.
+    fn retire(&self, namespace: u32, export: Export) -> Result<(), Error> {
+        let Export { claim, unused } = export;
+        unused.wait();
+        if claim.access() == Access::Read || claim.device().info().write_cache == WriteCache::None {
+            return Ok(());
+        }
+        BlockingChannel::new(&claim)
+            .and_then(|mut channel| channel.flush())
+            .map_err(|error| Error::Flush { subsystem: self.nqn().to_string(), namespace, error })
+    }
+}
