@@ -4,15 +4,16 @@ use super::{State, Subsystem};
 use crate::controller::Message;
 use crate::namespace::{Identity, Namespace, Namespaces};
 use crate::{Error, NamespaceConfig};
-use ripstop_bdev::{Access, BlockingChannel, Claim, Device, WriteCache};
+use ripstop_bdev::{Access, BlockingChannel, Claim, Device, SizeWatch, WriteCache};
 use ripstop_reactor::Latch;
 use std::sync::Arc;
 
-/// What the removal of a namespace needs.
+/// What a subsystem keeps of a namespace, beside what the cores see.
 pub(super) struct Export {
     claim: Claim,
     /// Opens when no core has the namespace any more.
     unused: Latch,
+    _size: SizeWatch,
 }
 
 impl Subsystem {
@@ -34,7 +35,7 @@ impl Subsystem {
         let (unused, in_use) = Latch::new();
         let namespace = Arc::new(Namespace::new(id, identity, claim.clone(), in_use));
         state.namespaces = state.namespaces.iter().cloned().chain([namespace]).collect();
-        state.exports.insert(id, Export { claim, unused });
+        state.exports.insert(id, Export { claim, unused, _size: self.watch_size(id, device) });
         drop(state);
         self.broadcast(|| Message::NamespaceChanged(id));
         Ok(id)
@@ -76,9 +77,19 @@ impl Subsystem {
         id.ok_or(Error::NamespaceIdRange(highest))
     }
 
+    fn watch_size(&self, id: u32, device: &Device) -> SizeWatch {
+        // The subsystem owns the watch, so the watch must not own the subsystem.
+        let shared = Arc::downgrade(&self.0);
+        device.watch_size(move || {
+            if let Some(shared) = shared.upgrade() {
+                Self(shared).broadcast(|| Message::NamespaceChanged(id));
+            }
+        })
+    }
+
     /// Waits for the I/O of a namespace that is no longer listed, and flushes it.
     fn retire(&self, namespace: u32, export: Export) -> Result<(), Error> {
-        let Export { claim, unused } = export;
+        let Export { claim, unused, .. } = export;
         unused.wait();
         if claim.access() == Access::Read || claim.device().info().write_cache == WriteCache::None {
             return Ok(());
