@@ -1,6 +1,6 @@
 //! What a kind of device must provide.
 
-use crate::{BlockSize, Blocks, Completion, Extent, Request, Submitted, Uuid};
+use crate::{BlockSize, Blocks, Completion, Extent, OpenError, Request, Submitted, Uuid};
 use ripstop_reactor::{Loan, Waker};
 use std::io;
 
@@ -50,6 +50,11 @@ impl Info {
 pub trait Backend: Send + Sync + 'static {
     /// Makes the part for one core. It wakes `waker` whenever it should be polled.
     fn channel(&self, waker: &Waker) -> io::Result<Box<dyn BackendChannel>>;
+
+    /// Its size now, if something else can change that unnoticed. It may block.
+    fn measure(&self) -> Result<Option<Blocks>, OpenError> {
+        Ok(None)
+    }
 }
 
 /// The part of a device that belongs to one core. No method may block.

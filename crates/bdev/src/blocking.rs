@@ -53,6 +53,8 @@ impl BlockingChannel {
     }
 
     fn run(&mut self, request: Request) -> io::Result<Buffer> {
+        // Its latency counts from now, not from the last call.
+        self.waker.fresh_now();
         let mut state = self.channel.submit(request);
         loop {
             if let Submitted::Done(Completion { request, result }) = state {

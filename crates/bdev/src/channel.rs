@@ -1,7 +1,9 @@
 //! One core's handle on a device: the checks, holds and counting that all backends share.
 
 use crate::emulation::{Next, Progress};
+use crate::histogram::Recorder;
 use crate::hold::{HoldId, Notice, Scope};
+use crate::ledger::Account;
 use crate::statistics::Counters;
 use crate::{Access, BackendChannel, Claim, Completion, Error, Extent, Info, Op, Origin};
 use crate::{Request, Submitted, WriteCache};
@@ -9,6 +11,7 @@ use ripstop_reactor::{LatchGuard, Loan, Receiver, Waker, mailbox};
 use slab::Slab;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Instant;
 
 /// One core's handle on a device, from [`Claim::channel`].
 ///
@@ -29,6 +32,8 @@ pub struct Channel {
     holds: Vec<(HoldId, Scope)>,
     notices: Receiver<Notice>,
     counters: Arc<Counters>,
+    /// While a histogram runs.
+    recorder: Option<Arc<Recorder>>,
     claim: Claim,
     key: usize,
 }
@@ -41,13 +46,14 @@ struct Running {
     fua: bool,
     /// Its key in `emulations`, if it needs more than one step.
     emulation: Option<usize>,
+    /// When it was submitted. It is set only for a request that has to wait.
+    since: Option<Instant>,
 }
 
 impl Channel {
     pub(crate) fn new(claim: Claim, backend: Box<dyn BackendChannel>, waker: &Waker) -> Self {
         let (sender, notices) = mailbox(waker);
-        let counters = Arc::<Counters>::default();
-        let (key, holds) = claim.device().register(sender, counters.clone());
+        let (key, Account { counters, recorder, .. }, holds) = claim.device().register(sender);
         Self {
             backend,
             info: claim.device().info(),
@@ -60,6 +66,7 @@ impl Channel {
             holds,
             notices,
             counters,
+            recorder,
             claim,
             key,
         }
@@ -94,8 +101,17 @@ impl Channel {
 
     /// Starts `request`.
     #[inline]
-    pub fn submit(&mut self, mut request: Request) -> Submitted {
+    pub fn submit(&mut self, request: Request) -> Submitted {
         self.read_notices();
+        if self.recorder.is_some() {
+            let has_ended = |it: &Submitted| matches!(it, Submitted::Done(_));
+            return self.timed(request.op, |this| this.start(request), has_ended);
+        }
+        self.start(request)
+    }
+
+    #[inline(always)]
+    fn start(&mut self, mut request: Request) -> Submitted {
         if let Err(error) = self.check(request.op, request.extent, request.buffer.len()) {
             return Submitted::Done(request.complete(Err(error)));
         }
@@ -111,13 +127,18 @@ impl Channel {
             return Submitted::Done(request.complete(Ok(())));
         }
         let Request { tag, extent, origin, fua, .. } = request;
-        request.tag = self.running.insert(Running { tag, extent, origin, fua, emulation: None });
+        let running = Running { tag, extent, origin, fua, emulation: None, since: None };
+        let key = self.running.insert(running);
+        request.tag = key;
         // Any other FUA is a flush afterwards.
         request.fua &=
             self.info.write_cache == WriteCache::VolatileWithFua && request.op != Op::Unmap;
         match self.backend.submit(request) {
-            Submitted::Pending => Submitted::Pending,
-            Submitted::Done(step) => self.advance(step).map_or(Submitted::Pending, Submitted::Done),
+            Submitted::Pending => self.wait(key),
+            Submitted::Done(step) => match self.advance(step) {
+                Some(completion) => Submitted::Done(completion),
+                None => self.wait(key),
+            },
             Submitted::Busy(mut request) => {
                 self.retire(&mut request);
                 Submitted::Busy(request)
@@ -125,18 +146,24 @@ impl Channel {
         }
     }
 
+    #[inline]
+    fn wait(&mut self, key: usize) -> Submitted {
+        self.running[key].since = Some(self.waker.now());
+        Submitted::Pending
+    }
+
     /// The next request that has ended. After a wake, call this until it returns `None`.
     #[inline]
     pub fn poll(&mut self) -> Option<Completion> {
         self.read_notices();
         while let Some(step) = self.backend.poll() {
-            if let Some(completion) = self.advance(step) {
+            if let Some(completion) = self.resume(step) {
                 return Some(completion);
             }
         }
         (0..self.stalled.len()).find_map(|_| {
             let step = self.stalled.pop_front()?;
-            self.submit_step(step).and_then(|step| self.advance(step))
+            self.submit_step(step).and_then(|step| self.resume(step))
         })
     }
 
@@ -144,11 +171,19 @@ impl Channel {
     #[inline]
     pub fn lend(&mut self, extent: Extent, origin: Origin) -> Option<Loan> {
         self.read_notices();
+        if self.recorder.is_some() {
+            return self.timed(Op::Read, |this| this.try_lend(extent, origin), Option::is_some);
+        }
+        self.try_lend(extent, origin)
+    }
+
+    #[inline(always)]
+    fn try_lend(&mut self, extent: Extent, origin: Origin) -> Option<Loan> {
         if !extent.fits(self.info.size) || extent.count.0 == 0 || self.is_held(extent, origin) {
             return None;
         }
         let loan = self.backend.lend(extent)?;
-        self.counters.count(Op::Read, loan.len(), Ok(()));
+        self.counters.count(Op::Read, loan.len() as u64, Ok(()));
         Some(loan)
     }
 
@@ -157,14 +192,58 @@ impl Channel {
     #[inline]
     pub fn write_now(&mut self, extent: Extent, data: &[u8], origin: Origin) -> bool {
         self.read_notices();
+        if self.recorder.is_some() {
+            return self.timed(Op::Write, |this| this.try_write(extent, data, origin), |&it| it);
+        }
+        self.try_write(extent, data, origin)
+    }
+
+    #[inline(always)]
+    fn try_write(&mut self, extent: Extent, data: &[u8], origin: Origin) -> bool {
         let written = self.check(Op::Write, extent, data.len()).is_ok()
             && !data.is_empty()
             && !self.is_held(extent, origin)
             && self.backend.write_now(extent, data);
         if written {
-            self.counters.count(Op::Write, data.len(), Ok(()));
+            self.counters.count(Op::Write, data.len() as u64, Ok(()));
         }
         written
+    }
+
+    /// Runs `call` by the real clock, and records it in the histogram if it ends a request.
+    #[cold]
+    #[inline(never)]
+    fn timed<T>(
+        &mut self,
+        op: Op,
+        call: impl FnOnce(&mut Self) -> T,
+        has_ended: fn(&T) -> bool,
+    ) -> T {
+        let since = self.waker.fresh_now();
+        let outcome = call(self);
+        if has_ended(&outcome) {
+            self.record(op, since);
+        }
+        outcome
+    }
+
+    #[inline]
+    fn record(&self, op: Op, since: Instant) {
+        if let Some(recorder) = &self.recorder {
+            recorder.record(op, nanoseconds(since, self.waker.fresh_now()));
+        }
+    }
+
+    /// Advances a request that has had to wait, and notes for how long if it has ended.
+    #[inline(always)]
+    fn resume(&mut self, step: Completion) -> Option<Completion> {
+        let since = self.running.get(step.request.tag)?.since?;
+        let completion = self.advance(step)?;
+        self.record(completion.request.op, since);
+        if completion.result.is_ok() {
+            self.counters.time(completion.request.op, nanoseconds(since, self.waker.now()));
+        }
+        Some(completion)
     }
 
     /// Takes a step that has ended, and returns its request if that has ended too.
@@ -178,7 +257,8 @@ impl Channel {
             step = self.emulate(step)?;
         }
         self.retire(&mut step.request);
-        self.counters.count(step.request.op, step.request.buffer.len(), step.result);
+        let bytes = self.info.block_size.bytes(step.request.extent.count);
+        self.counters.count(step.request.op, bytes, step.result);
         Some(step)
     }
 
@@ -239,12 +319,18 @@ impl Channel {
                 self.awaited.extend(covered.map(|(key, _)| (key, guard.clone())));
             }
             Notice::Resize(size) => self.info.size = size,
+            Notice::Histogram(recorder) => self.recorder = recorder,
             Notice::Release(id) => {
                 self.holds.retain(|(held, _)| *held != id);
                 self.waker.wake();
             }
         }
     }
+}
+
+#[inline]
+fn nanoseconds(from: Instant, to: Instant) -> u64 {
+    (to - from).as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 impl Drop for Channel {

@@ -1,14 +1,16 @@
 //! The shared side of a device: its description, its writer, and the list of its channels.
 
 use crate::hold::{Hold, HoldId, Notice, Scope};
+use crate::ledger::{Account, Ledger};
 use crate::size::{SizeWatch, Watchers};
-use crate::statistics::Counters;
-use crate::{Backend, Blocks, Channel, ClaimError, Info, Statistics};
+use crate::{Backend, Blocks, Channel, ClaimError, Histogram, HistogramConfig, Info};
+use crate::{OpenError, Reset, Statistics};
 use parking_lot::Mutex;
 use ripstop_reactor::{Latch, Sender, Waker};
 use slab::Slab;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::thread::ThreadId;
 use std::{fmt, io};
 
 /// A block device. Clones are the same device, which closes when the last is dropped.
@@ -26,11 +28,10 @@ struct Shared {
 #[derive(Default)]
 struct State {
     writer: Option<String>,
-    channels: Slab<(Sender<Notice>, Arc<Counters>)>,
+    channels: Slab<(Sender<Notice>, ThreadId)>,
     holds: Slab<Scope>,
     watchers: Watchers,
-    /// What the channels that are gone had counted.
-    retired: Statistics,
+    ledger: Ledger,
 }
 
 /// What a [`Claim`] allows.
@@ -64,6 +65,15 @@ impl Device {
         let watchers = state.watchers.clone();
         drop(state);
         watchers.call();
+    }
+
+    /// Measures a file or a block device again, and follows its size. It may block. Other kinds
+    /// of device are left as they are, and so is one that has less than a block left.
+    pub fn rescan(&self) -> Result<(), OpenError> {
+        if let Some(size) = self.0.backend.measure()? {
+            self.resize(size);
+        }
+        Ok(())
     }
 
     /// Calls `changed` after each change of size, on the thread that made it, until the watch is
@@ -105,27 +115,60 @@ impl Device {
         }
     }
 
-    /// What all its channels have done since it was opened.
+    /// What all its channels have done since it was opened, or since a reset.
     pub fn statistics(&self) -> Statistics {
-        let state = self.0.state.lock();
-        state.channels.iter().fold(state.retired, |sum, (_, (_, counters))| counters.add_to(sum))
+        self.0.state.lock().ledger.statistics()
     }
 
-    /// Lists a new channel. Returns its key, and the holds that it is born into.
+    /// The same for each thread that has had a channel. Threads that have exited are in time
+    /// merged under the ID of one of them, so the parts always add up to the whole.
+    pub fn statistics_by_thread(&self) -> Vec<(ThreadId, Statistics)> {
+        self.0.state.lock().ledger.statistics_by_thread()
+    }
+
+    /// Sets statistics to zero, at once and without waiting for any channel.
+    pub fn reset_statistics(&self, what: Reset) {
+        self.0.state.lock().ledger.reset(what);
+    }
+
+    /// Starts an empty histogram, in place of any other. While it runs, each request costs two
+    /// readings of the clock.
+    pub fn start_histogram(&self, config: HistogramConfig) {
+        self.set_histogram(Some(config));
+    }
+
+    /// Stops the histogram and forgets it.
+    pub fn stop_histogram(&self) {
+        self.set_histogram(None);
+    }
+
+    /// What the histogram has counted so far, if one runs.
+    pub fn histogram(&self) -> Option<Histogram> {
+        self.0.state.lock().ledger.histogram()
+    }
+
+    fn set_histogram(&self, config: Option<HistogramConfig>) {
+        let mut state = self.0.state.lock();
+        state.ledger.set_histogram(config);
+        for (_, (channel, thread)) in &state.channels {
+            let recorder = state.ledger.account(*thread).and_then(|it| it.recorder.clone());
+            channel.send(Notice::Histogram(recorder));
+        }
+    }
+
+    /// Lists a new channel. Returns its key, where it counts, and the holds that it is born into.
     pub(crate) fn register(
         &self,
         notices: Sender<Notice>,
-        counters: Arc<Counters>,
-    ) -> (usize, Vec<(HoldId, Scope)>) {
+    ) -> (usize, Account, Vec<(HoldId, Scope)>) {
         let mut state = self.0.state.lock();
+        let account = state.ledger.open();
         let holds = state.holds.iter().map(|(id, &scope)| (HoldId(id), scope)).collect();
-        (state.channels.insert((notices, counters)), holds)
+        (state.channels.insert((notices, account.thread)), account, holds)
     }
 
     pub(crate) fn unregister(&self, key: usize) {
-        let mut state = self.0.state.lock();
-        let (_, counters) = state.channels.remove(key);
-        state.retired = counters.add_to(state.retired);
+        self.0.state.lock().channels.remove(key);
     }
 }
 

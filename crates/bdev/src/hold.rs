@@ -1,8 +1,10 @@
 //! The one way to quiesce a device.
 
+use crate::histogram::Recorder;
 use crate::{Blocks, Device, Extent, Origin};
 use ripstop_reactor::{Latch, LatchGuard};
 use std::fmt;
+use std::sync::Arc;
 
 /// Which requests a [`Hold`] stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +36,7 @@ pub(crate) enum Notice {
     Hold(HoldId, Scope, LatchGuard),
     Release(HoldId),
     Resize(Blocks),
+    Histogram(Option<Arc<Recorder>>),
 }
 
 /// While it lives, channels hand back new requests in its scope as

@@ -5,10 +5,12 @@ mod open;
 
 pub use open::FileOptions;
 
-use crate::{Backend, BackendChannel, BlockSize, Completion, Error, Op, Request, Submitted};
+use crate::{Backend, BackendChannel, BlockSize, Blocks, Completion, Error, Op, OpenError};
+use crate::{Request, Submitted};
 use ripstop_reactor::file::{DiskFile, FileOp, FileQueue};
 use ripstop_reactor::{Buffer, Waker};
 use slab::Slab;
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::{io, mem};
@@ -19,6 +21,8 @@ const SYNC: usize = usize::MAX;
 #[derive(Clone)]
 struct FileBackend {
     file: Arc<DiskFile>,
+    /// The same open file, to measure: by then its path may name another.
+    duplicate: Arc<File>,
     path: Arc<Path>,
     block_size: BlockSize,
     /// How this kind of file unmaps.
@@ -36,6 +40,10 @@ impl Backend for FileBackend {
             ended: Vec::new(),
             last_error: None,
         }))
+    }
+
+    fn measure(&self) -> Result<Option<Blocks>, OpenError> {
+        open::count_blocks(open::length(&self.duplicate)?, self.block_size).map(Some)
     }
 }
 

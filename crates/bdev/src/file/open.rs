@@ -1,7 +1,7 @@
 //! Creating, locking and measuring a file or a block device.
 
 use super::{FileBackend, fingerprint};
-use crate::{BlockSize, Device, Info, OpenError};
+use crate::{BlockSize, Blocks, Device, Info, OpenError};
 use ripstop_reactor::file::{DiskFile, FileOp};
 use rustix::fs::{AtFlags, FallocateFlags, OFlags, StatxFlags};
 use std::fs::{self, File, OpenOptions, TryLockError};
@@ -12,12 +12,10 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-/// A process that was killed keeps its files until the kernel has finished its I/O.
-const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 const LOCK_RETRY: Duration = Duration::from_millis(10);
 
 /// How to open a file or a block device.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct FileOptions {
     /// Creates a sparse file of this many bytes if there is none, or if it is empty. A file
@@ -27,13 +25,22 @@ pub struct FileOptions {
     pub block_size: Option<BlockSize>,
     /// Opens it for reading alone, which other readers of a regular file may do too.
     pub read_only: bool,
+    /// How long to wait for its lock; with zero it is tried once. By default two seconds, since
+    /// a process that was killed keeps its files until the kernel has finished its I/O.
+    pub patience: Duration,
+}
+
+impl Default for FileOptions {
+    fn default() -> Self {
+        Self { create: None, block_size: None, read_only: false, patience: Duration::from_secs(2) }
+    }
 }
 
 impl Device {
     /// Opens the raw image or block device at `path`, and locks it against other writers.
     ///
-    /// It blocks, for up to two seconds if another process has the lock. I/O is direct if the
-    /// file system allows that at this block size, and buffered otherwise.
+    /// It blocks, for up to [`FileOptions::patience`] if another has the lock. I/O is direct if
+    /// the file system allows that at this block size, and buffered otherwise.
     pub fn file(path: impl AsRef<Path>, options: FileOptions) -> Result<Self, OpenError> {
         let path = path.as_ref();
         // Opening a pipe would block, so the kind is checked first.
@@ -82,10 +89,10 @@ fn create(path: &Path, options: FileOptions) -> Result<Device, OpenError> {
 }
 
 fn open(path: &Path, options: FileOptions, is_block_device: bool) -> Result<Device, OpenError> {
-    let deadline = Instant::now() + LOCK_PATIENCE;
-    let mut file = loop {
+    let start = Instant::now();
+    let file = loop {
         match open_exclusively(path, options.read_only, is_block_device) {
-            Err(OpenError::Locked | OpenError::Busy) if Instant::now() < deadline => {
+            Err(OpenError::Locked | OpenError::Busy) if start.elapsed() < options.patience => {
                 thread::sleep(LOCK_RETRY);
             }
             result => break result?,
@@ -104,7 +111,7 @@ fn open(path: &Path, options: FileOptions, is_block_device: bool) -> Result<Devi
         rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).ok();
     }
 
-    let mut bytes = file.seek(io::SeekFrom::End(0))?;
+    let mut bytes = length(&file)?;
     let may_grow = bytes == 0 && !options.read_only && !is_block_device;
     if let Some(wanted) = options.create.filter(|_| may_grow) {
         block_size.whole_blocks(wanted)?;
@@ -112,18 +119,28 @@ fn open(path: &Path, options: FileOptions, is_block_device: bool) -> Result<Devi
         file.sync_all()?;
         bytes = wanted;
     }
-    // A tail that is shorter than a block is left alone.
-    let size = block_size.blocks(bytes);
-    if size.0 == 0 {
-        return Err(OpenError::BadSize { bytes, block_size });
-    }
+    let size = count_blocks(bytes, block_size)?;
 
     let mut info = Info::new(fingerprint::of(&file)?, block_size, size);
     info.read_only = options.read_only;
     info.unmap_zeroes = !is_block_device && !options.read_only && punches_holes(&file, bytes);
     let unmap = if is_block_device { FileOp::Discard } else { FileOp::PunchHole };
+    let duplicate = Arc::new(file.try_clone()?);
     let file = Arc::new(DiskFile::new(file));
-    Ok(Device::new(info, FileBackend { file, path: path.into(), block_size, unmap }))
+    Ok(Device::new(info, FileBackend { file, duplicate, path: path.into(), block_size, unmap }))
+}
+
+/// A block device's metadata does not have its length.
+pub(super) fn length(mut file: &File) -> io::Result<u64> {
+    file.seek(io::SeekFrom::End(0))
+}
+
+/// A tail that is shorter than a block is left alone.
+pub(super) fn count_blocks(bytes: u64, block_size: BlockSize) -> Result<Blocks, OpenError> {
+    match block_size.blocks(bytes) {
+        Blocks(0) => Err(OpenError::BadSize { bytes, block_size }),
+        size => Ok(size),
+    }
 }
 
 fn open_exclusively(

@@ -1,7 +1,7 @@
 //! The conformance suite, on every kind of device.
 
 use crate::seccomp::refusing;
-use crate::support::{Image, MIB, skip};
+use crate::support::{Image, MIB, skip, without_direct_io};
 use ripstop_bdev::testing::{Data, TestDisk, check_conformance, engines};
 use ripstop_bdev::{BlockSize, Device, Info, Uuid, WriteCache};
 use ripstop_reactor::Engine;
@@ -67,9 +67,7 @@ fn direct_file(block_size: u64) {
 fn buffered_file(block_size: u64) {
     for engine in engines() {
         let image = Image::new();
-        // This is how a file system without direct I/O refuses it.
-        let create = || image.create_in_blocks(SIZE, block_size).unwrap();
-        let device = refusing(libc::SYS_fcntl, libc::EINVAL, create);
+        let device = without_direct_io(|| image.create_in_blocks(SIZE, block_size)).unwrap();
         assert!(!image.is_direct());
         check_conformance(&device, engine, Data::Kept);
     }

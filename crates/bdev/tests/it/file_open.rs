@@ -210,3 +210,21 @@ fn memory_devices_refuse_bad_sizes() {
     }
     assert_eq!([0, 256, 520, 1 << 17].map(BlockSize::new), [None; 4]);
 }
+
+#[test]
+fn patience_says_how_long_a_lock_is_waited_for() {
+    let image = Image::new();
+    let first = image.create(MIB).unwrap();
+    thread::scope(|scope| {
+        // The lock is released well within the default patience.
+        let (tried, has_tried) = std::sync::mpsc::channel::<()>();
+        scope.spawn(move || {
+            has_tried.recv_timeout(Duration::from_millis(1500)).ok();
+            drop(first);
+        });
+        let hasty = image.open_with(|options| options.patience = Duration::ZERO);
+        drop(tried);
+        assert_fails!(hasty, OpenError::Locked);
+        image.open_with(|options| options.patience = Duration::MAX).unwrap();
+    });
+}

@@ -5,6 +5,7 @@ mod conformance;
 mod durability;
 mod file_io;
 mod file_open;
+mod histogram;
 mod holds;
 #[path = "../../../reactor/tests/it/seccomp.rs"]
 mod seccomp;
