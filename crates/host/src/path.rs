@@ -19,7 +19,9 @@ pub(crate) struct Path {
     pub address: SocketAddr,
     /// `None` while it does not work.
     pub view: Option<Arc<PathView>>,
-    /// Why it last failed, until it works again.
+    /// What the I/O queues were last told of it.
+    pub published: Option<Arc<PathView>>,
+    /// Why it last failed, until it works again or is reset.
     pub failure: Option<Cause>,
     pub answers: Vec<CommandCompletion>,
     admin: Option<Admin>,
@@ -38,6 +40,7 @@ impl Path {
         Self {
             address,
             view: None,
+            published: None,
             failure: None,
             answers: Vec::new(),
             admin: None,
@@ -59,6 +62,11 @@ impl Path {
         self.view.as_ref().is_some_and(|view| Arc::ptr_eq(&view.controller, controller))
     }
 
+    /// Whether its first attempt, or the first since a reset, is still under way.
+    pub fn is_undecided(&self) -> bool {
+        self.view.is_none() && self.failure.is_none()
+    }
+
     pub fn rescan(&mut self) {
         self.is_stale = true;
     }
@@ -70,15 +78,19 @@ impl Path {
         self.wrecks.retain_mut(|wreck| wreck.poll(&mut Vec::new()));
     }
 
-    /// Drops the controller, which stops its Keep Alives, and plans the next attempt.
+    /// Drops the controller and all memory of failures. The next poll connects again.
+    pub fn reset(&mut self) {
+        self.disconnect();
+        (self.failure, self.backoff, self.attempt_at) = (None, Duration::ZERO, self.waker.now());
+    }
+
+    /// Drops the controller, and plans the next attempt.
     pub fn fail(&mut self, cause: Cause) {
-        if let Some(admin) = self.admin.take() {
-            self.wrecks.extend(admin.wreck());
-            self.answers.extend(admin.take_user_answers());
-        }
+        let worked = self.view.is_some();
+        self.disconnect();
         // A controller that fails as soon as it is used must not be reconnected in a tight loop.
         let now = self.waker.now();
-        let was_steady = self.view.is_some() && now - self.attempt_at > MAX_BACKOFF;
+        let was_steady = worked && now - self.attempt_at > MAX_BACKOFF;
         self.backoff = if was_steady {
             Duration::ZERO
         } else {
@@ -86,7 +98,16 @@ impl Path {
         };
         self.attempt_at = now + self.backoff;
         self.waker.wake_at(self.attempt_at);
-        (self.view, self.task, self.failure) = (None, None, Some(cause));
+        self.failure = Some(cause);
+    }
+
+    /// No Keep Alive leaves after this.
+    fn disconnect(&mut self) {
+        if let Some(admin) = self.admin.take() {
+            self.wrecks.extend(admin.wreck());
+            self.answers.extend(admin.take_user_answers());
+        }
+        (self.view, self.task) = (None, None);
     }
 
     fn advance(&mut self, uri: &Uri) -> Result<(), Cause> {
@@ -106,10 +127,10 @@ impl Path {
         }
         if let (Some(view), None, true) = (&self.view, &self.task, self.is_stale) {
             self.is_stale = false;
-            let controller = view.controller.clone();
+            let (address, controller) = (self.address, view.controller.clone());
             self.task = Some(Task::new(async move {
                 admin.sleep(SCAN_INTERVAL).await?;
-                look_at(&admin, controller).await
+                look_at(address, &admin, controller).await
             }));
         }
         if let Some(view) = self.task.as_mut().and_then(Task::poll) {
@@ -121,15 +142,19 @@ impl Path {
 
     fn connect(&mut self, uri: &Uri) -> Result<Admin, Cause> {
         let admin = Admin::open(self.address, &uri.subsystem, &uri.options, &self.waker)?;
-        let (queue, options) = (admin.clone(), uri.options.clone());
+        let (address, queue, options) = (self.address, admin.clone(), uri.options.clone());
         self.task = Some(Task::new(async move {
-            look_at(&queue, Arc::new(Controller::bring_up(&queue, &options).await?)).await
+            look_at(address, &queue, Arc::new(Controller::bring_up(&queue, &options).await?)).await
         }));
         (self.attempt_at, self.is_stale) = (self.waker.now(), false);
         Ok(self.admin.insert(admin).clone())
     }
 }
 
-async fn look_at(admin: &Admin, controller: Arc<Controller>) -> Result<PathView, Cause> {
-    Ok(PathView { namespaces: namespace::scan(admin, &controller).await?, controller })
+async fn look_at(
+    address: SocketAddr,
+    admin: &Admin,
+    controller: Arc<Controller>,
+) -> Result<PathView, Cause> {
+    Ok(PathView { address, namespaces: namespace::scan(admin, &controller).await?, controller })
 }

@@ -1,8 +1,8 @@
 //! A subsystem as the host sees it, through all its paths.
 
 use crate::path::Path;
-use crate::view::{Handle, PathView, Report};
-use crate::{Cause, CommandCompletion, CommandError, Error, Namespace, Uri, device};
+use crate::view::{Handle, Paths, Report};
+use crate::{Cause, CommandCompletion, CommandError, Error, Namespace, Policy, Uri, device};
 use ripstop_bdev::Device;
 use ripstop_reactor::{Buffer, Reactor, Receiver, Waker, mailbox};
 use ripstop_spec::log::AnaState;
@@ -54,14 +54,15 @@ pub struct PathStatus {
 /// the I/O of its queues fails.
 pub struct Session {
     paths: Vec<Path>,
-    /// What the I/O queues were last told of each path.
-    published: Vec<Option<Arc<PathView>>>,
+    policy: Policy,
     namespaces: Vec<Namespace>,
     devices: Vec<(Namespace, Device)>,
     handle: Handle,
     reports: Receiver<Report>,
     events: VecDeque<Event>,
     has_started: bool,
+    /// Whether a path was undecided when the namespaces were last worked out.
+    was_undecided: bool,
     waker: Waker,
 }
 
@@ -78,13 +79,14 @@ impl Session {
         waker.wake();
         Self {
             paths: uri.paths.iter().map(|&address| Path::new(address, waker)).collect(),
-            published: vec![None; uri.paths.len()],
+            policy: uri.options.policy,
             namespaces: Vec::new(),
             devices: Vec::new(),
             handle: Handle::new(Uri { options: uri.options.bounded(), ..uri.clone() }, sender),
             reports,
             events: VecDeque::new(),
             has_started: false,
+            was_undecided: false,
             waker: waker.clone(),
         }
     }
@@ -127,10 +129,12 @@ impl Session {
         let wanted = self.handle.uri().namespace;
         let found =
             self.namespaces.iter().find(|namespace| wanted.is_none_or(|id| id == namespace.id));
-        found.copied().ok_or_else(|| Cause::NoNamespace(wanted).at(self.paths[0].address))
+        let address = self.paths.first().map_or(self.handle.uri().paths[0], |path| path.address);
+        found.copied().ok_or_else(|| Cause::NoNamespace(wanted).at(address))
     }
 
-    /// How each path is, in the order of the URI.
+    /// How each path is: those of the URI, and then those that were added. One that is new or
+    /// has been reset has neither a controller nor a failure until its attempt has ended.
     pub fn paths(&self) -> Vec<PathStatus> {
         let status = |path: &Path| PathStatus {
             address: path.address,
@@ -144,6 +148,43 @@ impl Session {
             failure: path.failure.clone(),
         };
         self.paths.iter().map(status).collect()
+    }
+
+    /// Starts to connect to `address` too, unless it is a path already.
+    pub fn add_path(&mut self, address: SocketAddr) {
+        if self.paths.iter().all(|path| path.address != address) {
+            self.waker.fresh_now();
+            self.paths.push(Path::new(address, &self.waker));
+            self.publish();
+        }
+    }
+
+    /// Closes and forgets the path to `address`, if there is one. What was outstanding on it is
+    /// retried on the others. With no path left, I/O waits and fails as in an outage.
+    pub fn remove_path(&mut self, address: SocketAddr) {
+        let count = self.paths.len();
+        for mut path in self.paths.extract_if(.., |path| path.address == address) {
+            path.reset();
+            self.events.extend(path.answers.into_iter().map(Event::Admin));
+        }
+        if self.paths.len() < count {
+            self.publish();
+        }
+    }
+
+    /// Drops the controller of the path to `address`, if there is one, and connects again without
+    /// delay. What was outstanding on it is retried. It causes no [`Event::PathDown`].
+    pub fn reset_path(&mut self, address: SocketAddr) {
+        self.waker.fresh_now();
+        self.paths.iter_mut().filter(|path| path.address == address).for_each(Path::reset);
+        self.publish_changes();
+        self.waker.wake();
+    }
+
+    /// Changes how every I/O queue spreads its later commands over the paths.
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.policy = policy;
+        self.publish();
     }
 
     /// A namespace as a block device, which follows its size. Any thread may use it, for as long
@@ -198,9 +239,7 @@ impl Session {
         }
         self.publish_changes();
 
-        if !self.has_started
-            && self.paths.iter().all(|path| path.view.is_some() || path.failure.is_some())
-        {
+        if !self.has_started && !self.paths.is_empty() && !self.is_undecided() {
             self.has_started = true;
             let mut failures =
                 self.paths.iter().filter_map(|path| Some(path.failure.clone()?.at(path.address)));
@@ -211,14 +250,18 @@ impl Session {
         }
     }
 
+    fn is_undecided(&self) -> bool {
+        self.paths.iter().any(Path::is_undecided)
+    }
+
     fn publish_changes(&mut self) {
-        let mut has_changed = false;
-        for (path, published) in self.paths.iter().zip(&mut self.published) {
-            if path.view.as_ref().map(Arc::as_ptr) == published.as_ref().map(Arc::as_ptr) {
+        let mut has_changed = self.was_undecided && !self.is_undecided();
+        for path in &mut self.paths {
+            if path.view.as_ref().map(Arc::as_ptr) == path.published.as_ref().map(Arc::as_ptr) {
                 continue;
             }
             has_changed = true;
-            match (std::mem::replace(published, path.view.clone()), &path.failure) {
+            match (std::mem::replace(&mut path.published, path.view.clone()), &path.failure) {
                 (_, Some(cause)) => {
                     tracing::warn!("lost the path to {}: {cause}; reconnecting", path.address);
                     self.events.push_back(Event::PathDown(cause.clone().at(path.address)));
@@ -233,19 +276,29 @@ impl Session {
             }
         }
         if has_changed {
-            self.handle.publish(Some(self.published.clone()));
-            self.update_namespaces();
+            self.publish();
         }
     }
 
-    /// A namespace counts as gone only when every path works and none has it.
+    /// An I/O queue starts to wait out a controller's keep-alive timeout when it hears that the
+    /// controller is gone, so that must have been dropped before this.
+    fn publish(&mut self) {
+        let views = self.paths.iter().map(|path| path.published.clone()).collect();
+        self.handle.publish(Some(Paths { views, policy: self.policy }));
+        self.update_namespaces();
+        self.waker.wake();
+    }
+
+    /// A namespace counts as gone when every path works and none has it, or when another disk is
+    /// in its place and no path that is being added or reset may yet show it.
     fn update_namespaces(&mut self) {
-        let views = || self.published.iter().flatten();
+        self.was_undecided = self.is_undecided();
+        let views = || self.paths.iter().flat_map(|path| &path.published);
+        let sees_all = !self.paths.is_empty() && views().count() == self.paths.len();
         let mut current = BTreeMap::new();
         for old in &self.namespaces {
             let mut seen = views().filter_map(|view| view.find(old.id)).map(|(seen, _)| seen);
-            let is_unknown =
-                seen.clone().next().is_none() && self.published.iter().any(Option::is_none);
+            let is_unknown = self.was_undecided || (!sees_all && seen.clone().next().is_none());
             match seen.find(|seen| seen.is_same_disk(old)).or(is_unknown.then_some(old)) {
                 None => self.events.push_back(Event::NamespaceRemoved(*old)),
                 Some(new) => {
@@ -274,6 +327,8 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
+        // As in `publish`, the controllers go first.
+        self.paths.clear();
         self.handle.publish(None);
     }
 }

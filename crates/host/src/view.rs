@@ -1,15 +1,17 @@
 //! What a session shares with the I/O queues of other threads.
 
 use crate::controller::Controller;
-use crate::{Cause, IoQueue, Namespace, Uri};
+use crate::{Cause, IoQueue, Namespace, Policy, Uri};
 use parking_lot::Mutex;
 use ripstop_reactor::{Receiver, Sender, Waker, mailbox};
 use ripstop_spec::log::AnaState;
 use slab::Slab;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 /// An immutable snapshot of a path that works.
 pub(crate) struct PathView {
+    pub address: SocketAddr,
     pub controller: Arc<Controller>,
     /// In the order of their IDs.
     pub namespaces: Vec<(Namespace, AnaState)>,
@@ -21,6 +23,14 @@ impl PathView {
         let position = self.namespaces.binary_search_by_key(&id, |(namespace, _)| namespace.id);
         position.ok().map(|position| &self.namespaces[position])
     }
+}
+
+/// What a session tells its I/O queues.
+#[derive(Clone, Default)]
+pub(crate) struct Paths {
+    /// For each path, if it works. Paths come and go, so a position does not name one for long.
+    pub views: Vec<Option<Arc<PathView>>>,
+    pub policy: Policy,
 }
 
 /// What an I/O queue tells its session about a controller.
@@ -41,8 +51,8 @@ struct Shared {
 }
 
 struct State {
-    /// For each path of the URI. `None` once the session has been dropped.
-    paths: Option<Vec<Option<Arc<PathView>>>>,
+    /// `None` once the session has been dropped.
+    paths: Option<Paths>,
     subscribers: Slab<Sender<()>>,
 }
 
@@ -56,10 +66,12 @@ impl Handle {
     }
 
     pub(crate) fn new(uri: Uri, session: Sender<Report>) -> Self {
-        let state = State { paths: Some(vec![None; uri.paths.len()]), subscribers: Slab::new() };
+        let paths = Paths { views: vec![None; uri.paths.len()], policy: uri.options.policy };
+        let state = State { paths: Some(paths), subscribers: Slab::new() };
         Self(Arc::new(Shared { uri, session, state: Mutex::new(state) }))
     }
 
+    /// What the session began with. Its paths and policy may have changed since.
     pub(crate) fn uri(&self) -> &Uri {
         &self.0.uri
     }
@@ -68,7 +80,7 @@ impl Handle {
         self.0.session.send(report);
     }
 
-    pub(crate) fn publish(&self, paths: Option<Vec<Option<Arc<PathView>>>>) {
+    pub(crate) fn publish(&self, paths: Option<Paths>) {
         let mut state = self.0.state.lock();
         state.paths = paths;
         state.subscribers.iter().for_each(|(_, subscriber)| subscriber.send(()));
@@ -90,7 +102,7 @@ impl Subscription {
     }
 
     /// The paths now, unless the session has ended.
-    pub fn paths(&self) -> Option<Vec<Option<Arc<PathView>>>> {
+    pub fn paths(&self) -> Option<Paths> {
         self.handle.0.state.lock().paths.clone()
     }
 }

@@ -3,7 +3,7 @@
 use crate::controller::{Controller, QueueId};
 use crate::flight::Landed;
 use crate::queue::{Plan, Queue, Wreck};
-use crate::view::{PathView, Report, Subscription};
+use crate::view::{PathView, Paths, Report, Subscription};
 use crate::{Cause, Namespace, Options, Policy};
 use ripstop_reactor::Waker;
 use ripstop_spec::Completion;
@@ -33,6 +33,10 @@ struct Route {
 }
 
 impl Route {
+    fn is_to(&self, view: &PathView) -> bool {
+        Arc::ptr_eq(&self.view.controller, &view.controller)
+    }
+
     #[inline]
     fn is_connected(&self) -> bool {
         self.queues.iter().any(|(queue, _)| queue.controller_id().is_some())
@@ -63,9 +67,11 @@ fn round(first: usize, count: usize) -> impl Iterator<Item = usize> + Clone {
 }
 
 pub(super) struct Routes {
-    /// For each path of the URI.
+    /// For each path of the session.
     routes: Vec<Option<Route>>,
+    /// It may lie beyond the routes, when paths have been removed.
     last_used: usize,
+    policy: Policy,
     wrecks: Vec<Wreck>,
     is_closed: bool,
     /// Since when requests have found no path, and when one last did not.
@@ -76,10 +82,10 @@ pub(super) struct Routes {
 
 impl Routes {
     pub fn new(subscription: Subscription, waker: &Waker) -> Self {
-        let routes = subscription.handle.uri().paths.iter().map(|_| None).collect();
         Self {
-            routes,
+            routes: Vec::new(),
             last_used: 0,
+            policy: Policy::default(),
             wrecks: Vec::new(),
             is_closed: false,
             outage: None,
@@ -98,8 +104,8 @@ impl Routes {
     pub fn choose(&mut self, namespace: &Namespace) -> Result<(&mut Queue, &Controller), Blocked> {
         self.follow_session();
         // Failover has no reason to look beyond an optimized path that works.
-        let stays = self.options().policy == Policy::Failover
-            && self.routes[self.last_used].as_ref().is_some_and(|route| {
+        let stays = self.policy == Policy::Failover
+            && self.routes.get(self.last_used).and_then(Option::as_ref).is_some_and(|route| {
                 route.is_connected() && route.rank(namespace) == Some(AnaState::OPTIMIZED.0)
             });
         if !stays {
@@ -117,7 +123,7 @@ impl Routes {
     /// The route that the policy prefers, among those in the best ANA state.
     #[inline(never)]
     fn best(&self, namespace: &Namespace) -> Option<usize> {
-        let policy = self.options().policy;
+        let policy = self.policy;
         let first = self.last_used + usize::from(policy != Policy::Failover);
         let candidates = round(first, self.routes.len()).filter_map(|index| {
             let route = self.routes[index].as_ref().filter(|route| route.is_connected())?;
@@ -190,6 +196,7 @@ impl Routes {
             |route: &Route| !route.queues.is_empty() && route.rank(namespace).is_some();
         match self.is_closed {
             true => Blocked::Closed,
+            false if self.routes.is_empty() => Blocked::NoPath,
             false if self.routes.iter().all(shows_another) => Blocked::Replaced,
             false if self.routes.iter().flatten().any(will_reach) => Blocked::Connecting,
             false => Blocked::NoPath,
@@ -223,23 +230,38 @@ impl Routes {
 
     #[cold]
     fn update(&mut self) {
-        let views = self.subscription.paths();
-        self.is_closed = views.is_none();
-        for index in 0..self.routes.len() {
-            match (&mut self.routes[index], views.as_ref().and_then(|views| views[index].clone())) {
-                (Some(route), Some(view))
-                    if Arc::ptr_eq(&route.view.controller, &view.controller) =>
-                {
-                    route.view = view
+        let paths = self.subscription.paths();
+        self.is_closed = paths.is_none();
+        let Paths { views, policy } = paths.unwrap_or_default();
+        self.policy = policy;
+
+        // A route lasts as long as its controller, wherever in the list that has moved.
+        let mut kept = Vec::from_iter(views.iter().map(|_| None));
+        let in_use = self.last_used;
+        for old in 0..self.routes.len() {
+            let Some(route) = &self.routes[old] else { continue };
+            match views.iter().position(|view| view.as_ref().is_some_and(|it| route.is_to(it))) {
+                Some(new) => {
+                    kept[new] = self.routes[old].take();
+                    if old == in_use {
+                        self.last_used = new;
+                    }
                 }
-                (_, view) => {
+                None => self.wreck(old),
+            }
+        }
+        self.routes = kept;
+
+        for (index, view) in views.into_iter().enumerate() {
+            match (&mut self.routes[index], view) {
+                (Some(route), Some(view)) => route.view = view,
+                (vacant, Some(view)) => {
                     // A path has come back, even if no request is there to find it.
-                    self.outage.take_if(|_| view.is_some());
-                    self.wreck(index);
-                    self.routes[index] =
-                        view.map(|view| Route { view, queues: Vec::new(), last_used: 0 });
+                    self.outage = None;
+                    *vacant = Some(Route { view, queues: Vec::new(), last_used: 0 });
                     self.open(index).unwrap_or_else(|cause| self.fail(index, cause));
                 }
+                (_, None) => {}
             }
         }
         // What waits must be looked at again.
@@ -252,7 +274,7 @@ impl Routes {
         for id in std::iter::from_fn(|| controller.take_queue_id()).take(uri.options.queues.into())
         {
             let plan = Plan {
-                address: uri.paths[index],
+                address: route.view.address,
                 subsystem: &uri.subsystem,
                 options: &uri.options,
                 controller_id: controller.id,
@@ -263,7 +285,7 @@ impl Routes {
             route.queues.push((Queue::open(&plan, &self.waker)?, id));
         }
         if route.queues.len() < uri.options.queues.into() {
-            let (address, count) = (uri.paths[index], route.queues.len());
+            let (address, count) = (route.view.address, route.queues.len());
             tracing::warn!("{address} has {count} queues left, not {}", uri.options.queues);
         }
         Ok(())

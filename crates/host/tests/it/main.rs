@@ -9,6 +9,7 @@ mod server;
 
 mod absurd;
 mod ana;
+mod churn;
 mod conformance;
 mod connect;
 mod discovery;
@@ -21,6 +22,7 @@ mod multipath;
 mod namespaces;
 mod other_targets;
 mod outage;
+mod paths;
 mod random;
 mod raw;
 mod uri;
