@@ -2,6 +2,7 @@
 
 use crate::{Failure, MAX_NESTING, MAX_REQUEST_BYTES, PARSE_ERROR};
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
+use std::cell::Cell;
 use std::collections::HashSet;
 use std::fmt;
 use std::io::{self, BufRead, Read};
@@ -16,8 +17,11 @@ pub(crate) fn read(stream: &mut impl BufRead) -> serde_json::Result<Option<Vec<u
     if !skip_whitespace(stream).map_err(serde_json::Error::io)? {
         return Ok(None);
     }
-    let mut recorder = Recorder { stream: stream.take(MAX_REQUEST_BYTES as u64), text: Vec::new() };
-    match Check::TOP.deserialize(&mut serde_json::Deserializer::from_reader(&mut recorder)) {
+    let failed = &Cell::new(false);
+    let stream = stream.take(MAX_REQUEST_BYTES as u64);
+    let mut recorder = Recorder { stream, text: Vec::new(), failed };
+    let check = Check { depth: 0, failed };
+    match check.deserialize(&mut serde_json::Deserializer::from_reader(&mut recorder)) {
         Err(error) if error.is_eof() && recorder.stream.limit() == 0 => {
             Err(de::Error::custom(format_args!(
                 "the request is longer than {} MiB; send it in parts",
@@ -31,7 +35,7 @@ pub(crate) fn read(stream: &mut impl BufRead) -> serde_json::Result<Option<Vec<u
 /// Applies the rules of [`read`] to a text that must be exactly one value.
 pub(crate) fn check(text: &[u8]) -> serde_json::Result<()> {
     let mut parser = serde_json::Deserializer::from_slice(text);
-    Check::TOP.deserialize(&mut parser)?;
+    Check { depth: 0, failed: &Cell::new(false) }.deserialize(&mut parser)?;
     parser.end()
 }
 
@@ -51,14 +55,16 @@ fn skip_whitespace(stream: &mut impl BufRead) -> io::Result<bool> {
 }
 
 /// Keeps what the parser takes. It takes single bytes, and none beyond a closing bracket.
-struct Recorder<R> {
+struct Recorder<'a, R> {
     stream: R,
     text: Vec<u8>,
+    /// After an error the parser still looks for the closing brackets. They may never come.
+    failed: &'a Cell<bool>,
 }
 
-impl<R: Read> Read for Recorder<R> {
+impl<R: Read> Read for Recorder<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.stream.read(buffer)?;
+        let length = if self.failed.get() { 0 } else { self.stream.read(buffer)? };
         self.text.extend(&buffer[..length]);
         Ok(length)
     }
@@ -66,37 +72,13 @@ impl<R: Read> Read for Recorder<R> {
 
 /// Walks a value without building it, and refuses deep nesting and repeated keys.
 #[derive(Clone, Copy)]
-struct Check {
+struct Check<'a> {
     depth: usize,
+    failed: &'a Cell<bool>,
 }
 
-impl Check {
-    const TOP: Self = Self { depth: 0 };
-
-    fn descend<E: de::Error>(self) -> Result<Self, E> {
-        if self.depth == MAX_NESTING {
-            return Err(E::custom(format_args!("values nest more than {MAX_NESTING} deep")));
-        }
-        Ok(Self { depth: self.depth + 1 })
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Check {
-    type Value = ();
-
-    fn deserialize<D: de::Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
-        parser.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Check {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
+impl Check<'_> {
+    fn object<'de, A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
         let inner = self.descend()?;
         let mut seen = HashSet::new();
         while let Some(key) = object.next_key::<String>()? {
@@ -111,10 +93,41 @@ impl<'de> Visitor<'de> for Check {
         Ok(())
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
+    fn array<'de, A: SeqAccess<'de>>(self, mut array: A) -> Result<(), A::Error> {
         let inner = self.descend()?;
         while array.next_element_seed(inner)?.is_some() {}
         Ok(())
+    }
+
+    fn descend<E: de::Error>(self) -> Result<Self, E> {
+        if self.depth == MAX_NESTING {
+            return Err(E::custom(format_args!("values nest more than {MAX_NESTING} deep")));
+        }
+        Ok(Self { depth: self.depth + 1, ..self })
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Check<'_> {
+    type Value = ();
+
+    fn deserialize<D: de::Deserializer<'de>>(self, parser: D) -> Result<(), D::Error> {
+        parser.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Check<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a JSON value")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, object: A) -> Result<(), A::Error> {
+        self.object(object).inspect_err(|_| self.failed.set(true))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, array: A) -> Result<(), A::Error> {
+        self.array(array).inspect_err(|_| self.failed.set(true))
     }
 
     fn visit_str<E>(self, _: &str) -> Result<(), E> {

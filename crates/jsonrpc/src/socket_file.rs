@@ -24,7 +24,9 @@ impl SocketFile {
     pub fn bind(path: &Path) -> io::Result<(Self, Socket)> {
         let address = address(path)?;
         if let Some(folder) = path.parent() {
-            DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+            DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(|error| {
+                io::Error::new(error.kind(), format!("cannot create {}: {error}", folder.display()))
+            })?;
         }
         let lock = Lock::take(path)?;
         remove_stale(path, &address)?;

@@ -17,6 +17,8 @@ pub(crate) fn serve(connection: &Connection) -> io::Result<()> {
             Ok(Some(reply)) => wire.get_mut().write_all(reply.as_bytes())?,
             Ok(None) => {}
             Err(error) if error.is_io() => return Err(error.into()),
+            // The server cut the request short, so the client is not to blame.
+            Err(_) if !connection.is_open() => break,
             // Nobody can tell where the next request starts.
             Err(error) => return wire.get_mut().write_all(message::reject(&error).as_bytes()),
         }
