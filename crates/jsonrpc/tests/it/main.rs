@@ -1,0 +1,11 @@
+//! Servers on real sockets, driven by raw bytes and by the client.
+
+mod client;
+mod credentials;
+mod crowd;
+mod fixture;
+mod framing;
+mod http;
+mod messages;
+mod socket;
+mod stop;
