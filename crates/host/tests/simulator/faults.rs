@@ -13,6 +13,9 @@ pub enum Kind {
     Flip(usize, Reach),
     /// Cuts a path, and refuses its connections.
     Refuse(usize),
+    ResetPath(usize),
+    /// Removes a path and adds it again, which moves it to the end of the list.
+    ReplacePath(usize),
     PauseTarget,
     CrashTarget,
     NeglectSession,
@@ -25,6 +28,8 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Cut(..) | Self::Stall(..) | Self::Flip(..) | Self::Refuse(_) => "network fault",
+            Self::ResetPath(_) => "path reset",
+            Self::ReplacePath(_) => "path replaced",
             Self::PauseTarget => "target paused",
             Self::CrashTarget => "target crashed",
             Self::NeglectSession => "session neglected",
@@ -46,6 +51,7 @@ impl Fault {
             Kind::Cut(hit, _) | Kind::Stall(hit, _) | Kind::Flip(hit, _) | Kind::Refuse(hit) => {
                 hit == path
             }
+            Kind::ResetPath(hit) | Kind::ReplacePath(hit) => hit == path,
             Kind::DiskErrors(_) => false,
             _ => true,
         }
@@ -74,6 +80,7 @@ impl Schedule {
             let is_ambush = matches!(faults.last(), Some(Fault { kind: Kind::SlowWrite, .. }));
             let path = fastrand::usize(..setup.uri.paths.len());
             let kind = match is_ambush && !one_in(3) {
+                true if one_in(5) => pick(&[Kind::ResetPath(path), Kind::ReplacePath(path)]),
                 true => Kind::Stall(path, Reach::All),
                 false => draw_kind(setup, path),
             };
@@ -86,7 +93,7 @@ impl Schedule {
                 options.fail_after.min(recovery) + up_to(fence),
             ];
             let length = match kind {
-                Kind::Cut(..) => Duration::ZERO,
+                Kind::Cut(..) | Kind::ResetPath(_) | Kind::ReplacePath(_) => Duration::ZERO,
                 Kind::Flip(..) | Kind::DiskErrors(_) => 500 * MS,
                 Kind::SlowWrite => pick(&lengths[1..]),
                 _ if is_ambush => pick(&lengths[2..]),
@@ -149,7 +156,7 @@ impl Schedule {
 fn draw_kind(setup: &Setup, path: usize) -> Kind {
     let options = &setup.uri.options;
     let reach = pick(&[Reach::Busy, Reach::Any, Reach::All, Reach::All]);
-    match fastrand::u32(..18) {
+    match fastrand::u32(..20) {
         0..2 => Kind::Cut(path, reach),
         2..5 if options.header_digest && options.data_digest => Kind::Flip(path, reach),
         2..9 => Kind::Stall(path, reach),
@@ -159,6 +166,8 @@ fn draw_kind(setup: &Setup, path: usize) -> Kind {
         12 => Kind::NeglectSession,
         13 => Kind::PauseClient(fastrand::usize(..setup.clients)),
         14 => Kind::DiskErrors(pick(&[1, 20])),
+        15 => Kind::ResetPath(path),
+        16 => Kind::ReplacePath(path),
         _ => Kind::SlowWrite,
     }
 }

@@ -1,13 +1,14 @@
 //! The thread of the host that has the session, and checks what it reports.
 
-use crate::chance::{note, now};
+use crate::chance::{note, now, pick};
 use crate::faults::Schedule;
 use crate::setup::Setup;
 use crate::thread::Thread;
-use ripstop_host::{CommandError, Event, Session};
+use ripstop_host::{CommandError, Event, Policy, Session};
 use ripstop_spec::identify::{self, Cns};
 use ripstop_spec::{AdminOpcode, Command};
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::time::Instant;
 
 pub struct Keeper {
@@ -35,6 +36,25 @@ impl Keeper {
         self.last_tag += 1;
         self.commands.insert(self.last_tag, now());
         self.session.submit_admin(command, self.thread.waker.buffer(identify::SIZE), self.last_tag);
+    }
+
+    /// Resets a path, or removes and adds it, unless the thread is paused. Changes the policy too.
+    pub fn renew(&mut self, path: usize, address: SocketAddr, removes: bool) {
+        if !self.thread.may_run() {
+            return;
+        }
+        if removes {
+            self.session.remove_path(address);
+            self.session.add_path(address);
+        } else {
+            self.session.reset_path(address);
+        }
+        self.is_up[path] = false;
+        self.session.set_policy(pick(&[
+            Policy::Failover,
+            Policy::RoundRobin,
+            Policy::LeastQueueDepth,
+        ]));
     }
 
     /// Says whether there was anything to do.

@@ -45,6 +45,8 @@ const MUST_HAPPEN: &[&str] = &[
     "failed",
     "gave up",
     "miscompared",
+    "path replaced",
+    "path reset",
     "queue full",
     "reconnected",
     "refused",

@@ -97,6 +97,10 @@ impl World {
                 self.network.borrow_mut().refuse(path, until);
                 self.network.borrow_mut().cut(path, Reach::All);
             }
+            Kind::ResetPath(path) | Kind::ReplacePath(path) => {
+                let address = self.setup.uri.paths[path];
+                self.keeper().renew(path, address, matches!(fault.kind, Kind::ReplacePath(_)));
+            }
             Kind::PauseTarget => self.server.pause(until),
             Kind::CrashTarget => self.server.crash(until),
             Kind::NeglectSession => self.keeper().thread.pause(until),
@@ -124,6 +128,10 @@ impl World {
 
     fn stop(mut self) {
         self.keeper.take().unwrap().into_thread().check_nothing_left();
+        if one_in(2) {
+            self.run_until(now() + PROMPT);
+            assert_eq!(self.network.borrow().connections(), 0, "idle queues outlive the session");
+        }
         self.run_until(now() + up_to(self.setup.latency));
         self.clients.drain(..).for_each(|client| client.into_thread().check_nothing_left());
         self.run_until(now() + PROMPT);
