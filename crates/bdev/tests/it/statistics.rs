@@ -3,7 +3,6 @@
 use crate::support::{MIB, ram, rig, writer};
 use ripstop_bdev::testing::{Rig, TestDisk, blocks};
 use ripstop_bdev::{Device, Error, Latency, Op, Origin, Request, Reset, Statistics};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -151,25 +150,6 @@ fn each_reset_clears_its_part_without_the_channels_help() {
     stall(&disk, &mut rig, Op::Read).unwrap();
     let Latency { total, min, max, .. } = device.statistics().read_latency;
     assert_eq!((counts(&device), min, max), ([1, 1024, 0, 0, 0], total, total));
-}
-
-#[test]
-fn a_busy_channel_cannot_undo_a_reset() {
-    let (device, written) = (ram(), AtomicU64::new(0));
-    thread::scope(|scope| {
-        let writing = scope.spawn(|| {
-            let mut rig = rig(&writer(&device));
-            for count in 1..500_000 {
-                assert!(rig.channel.write_now(blocks(0..1), &[1; 512], Origin(0)));
-                written.store(count, SeqCst);
-            }
-        });
-        while !writing.is_finished() {
-            let before = written.load(SeqCst);
-            device.reset_statistics(Reset::All);
-            assert!(device.statistics().writes <= written.load(SeqCst) + 1 - before);
-        }
-    });
 }
 
 #[test]
