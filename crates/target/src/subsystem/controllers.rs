@@ -77,3 +77,29 @@ impl Subsystem {
         self.0.state.lock().controllers.values().map(|listed| listed.controller.clone()).collect()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{PortConfig, SubsystemConfig, Target, TargetConfig};
+
+    /// The two steps of a Connect are too close together for a host to aim between them.
+    #[test]
+    fn a_host_that_loses_access_in_the_middle_of_connect_gets_no_controller() {
+        let target = Target::start(TargetConfig::default()).unwrap();
+        let port = target.bind(([127, 0, 0, 1], 0).into(), PortConfig::default()).unwrap();
+        let subsystem = target.add_subsystem(SubsystemConfig::new("a".parse().unwrap())).unwrap();
+        let host = Host::new("host".parse().unwrap(), [1; 16], port.info.id);
+        let removals: [&dyn Fn(); 3] =
+            [&|| subsystem.disallow_host(&host.nqn), &|| subsystem.remove_port(&port), &|| {
+                target.remove_subsystem(&subsystem).unwrap()
+            }];
+        for remove in removals {
+            subsystem.allow_host(host.nqn.clone());
+            subsystem.add_port(&port);
+            assert!(subsystem.check_access(&host).is_ok());
+            remove();
+            assert!(subsystem.add_controller(host.clone(), |_, _| panic!("admitted")).is_err());
+        }
+    }
+}

@@ -84,3 +84,30 @@ fn a_connection_waits_until_its_port_is_opened() {
     port.open();
     assert!(matches!(early.next(), Event::Termination(_)));
 }
+
+#[test]
+fn a_subsystem_needs_ranges_of_ids_that_exist() {
+    for (highest, first, last) in [(0, 1, 1), (65537, 1, 1), (1, 0, 1), (1, 2, 1), (1, 1, 0xfff0)] {
+        let mut config = SubsystemConfig::new(SUBSYSTEM.parse().unwrap());
+        (config.max_namespace_id, config.controller_ids) = (highest, first..=last);
+        assert!(matches!(config.validate(), Err(Error::Invalid(_))), "{config:?}");
+    }
+}
+
+#[test]
+fn no_identifier_is_shared_or_all_zeroes() {
+    let (rig, first) = (Rig::new(), ram(MIB));
+    rig.add(&first);
+    let add = |nguid, eui64| {
+        let mut config = NamespaceConfig::default();
+        (config.nguid, config.eui64) = (nguid, eui64);
+        rig.subsystem.add_namespace(&ram(MIB), config)
+    };
+    assert_eq!(add(Some([1; 16]), Some([1; 8])).unwrap(), 2);
+    assert!(matches!(add(Some(first.info().id.into_bytes()), None), Err(Error::SameIdentity(1))));
+    assert!(matches!(add(Some([1; 16]), None), Err(Error::SameIdentity(2))));
+    assert!(matches!(add(None, Some([1; 8])), Err(Error::SameIdentity(2))));
+    assert!(matches!(add(Some([0; 16]), None), Err(Error::Invalid(_))));
+    assert!(matches!(add(None, Some([0; 8])), Err(Error::Invalid(_))));
+    assert_eq!(add(None, Some([2; 8])).unwrap(), 3);
+}

@@ -145,3 +145,17 @@ fn a_host_without_a_name_is_known_by_its_id() {
     subsystem.allow_host(name.parse().unwrap());
     host.attach().1.assert_quiet();
 }
+
+#[test]
+fn controller_ids_go_round_within_their_range() {
+    let rig = Rig::new();
+    let (subsystem, host) = rig.add_configured(|config| config.controller_ids = 0xffed..=0xffef);
+    let first = host.connect();
+    let second = host.connect();
+    assert_eq!([first.id, second.id], [0xffed, 0xffee]);
+    drop(first);
+    eventually(|| subsystem.controllers().len() == 1);
+    let rest = [host.connect(), host.connect()];
+    assert_eq!([rest[0].id, rest[1].id], [0xffef, 0xffed]);
+    assert_eq!(host.try_connect(0, ANY_CONTROLLER).1.status, CONTROLLER_BUSY);
+}

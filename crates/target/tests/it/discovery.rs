@@ -119,3 +119,53 @@ fn ipv6_is_served_and_reported() {
     assert_reported_as(Ipv6Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into());
     assert_reported_as(Ipv6Addr::UNSPECIFIED.into(), Ipv6Addr::LOCALHOST.into());
 }
+
+#[test]
+fn referrals_follow_the_subsystems_and_are_shown_to_every_host() {
+    let rig = Rig::new();
+    let (near, far) = ("127.0.0.9:8009".parse().unwrap(), "[::1]:4420".parse().unwrap());
+    for (address, name) in [(near, DISCOVERY), (far, "far"), (far, "far")] {
+        rig.target.add_referral(address, name.parse().unwrap());
+    }
+    let mut admin = discover(rig.host());
+    let referrals = [(DISCOVERY.to_owned(), near), ("far".to_owned(), far)];
+    assert_eq!(entries(&mut admin)[1..], referrals);
+    // TCP, the family, the subtype, no TREQ, no port ID, any controller, and the least ASQSZ.
+    let page = admin.data(Command::get_log(0x70, 2048, 2048));
+    assert_eq!(page[..10], [3, 1, 1, 0, 0, 0, 0xff, 0xff, 32, 0]);
+    assert_eq!(page[1024..1034], [3, 2, 2, 0, 0, 0, 0xff, 0xff, 32, 0]);
+
+    rig.subsystem.set_allow_any_host(false);
+    rig.target.remove_referral(near, &DISCOVERY.parse().unwrap());
+    rig.target.remove_referral(far, &"another".parse().unwrap());
+    assert_eq!(entries(&mut admin), referrals[1..]);
+}
+
+#[test]
+fn each_change_moves_the_counter_and_raises_an_event_once() {
+    let rig = Rig::new();
+    let (subsystem, address) = (&rig.subsystem, rig.port.address());
+    let host = || rig.host().name.parse().unwrap();
+    let mut admin = discover(rig.host());
+    admin.result(Command::set_feature(0x0b, 1 << 31));
+    let changes: [(&dyn Fn(), usize); 9] = [
+        (&|| subsystem.set_allow_any_host(false), 0),
+        (&|| subsystem.allow_host(host()), 1),
+        (&|| subsystem.disallow_host(&host()), 0),
+        (&|| subsystem.set_allow_any_host(true), 1),
+        (&|| subsystem.remove_port(&rig.port), 0),
+        (&|| subsystem.add_port(&rig.port), 1),
+        (&|| rig.target.add_referral(address, host()), 2),
+        (&|| rig.target.remove_referral(address, &host()), 1),
+        (&|| _ = rig.target.remove_subsystem(subsystem), 0),
+    ];
+    for (change, count) in changes {
+        let generation = header(&mut admin).0;
+        let request = admin.submit(Command::event_request(), &[]);
+        admin.assert_quiet();
+        change();
+        assert_eq!(admin.reply_to(request).ok().result, 0x70_f0_02);
+        change();
+        assert_eq!(header(&mut admin), (generation + 1, count));
+    }
+}

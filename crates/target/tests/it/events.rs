@@ -2,6 +2,7 @@
 
 use crate::host::{status::*, *};
 use crate::rig::*;
+use ripstop_bdev::Blocks;
 
 const NAMESPACE_CHANGED: u64 = 0x04_00_02;
 const DISCOVERY_CHANGED: u64 = 0x70_f0_02;
@@ -89,4 +90,39 @@ fn a_fifth_request_is_refused() {
     let mut admin = rig.host().enable();
     (0..4).for_each(|_| _ = request(&mut admin));
     assert_eq!(admin.run(Command::event_request()).status, EVENT_LIMIT_EXCEEDED);
+}
+
+#[test]
+fn a_host_hears_of_a_new_size_while_the_device_is_exported() {
+    let (rig, device) = (Rig::new().with_ram(), ram(MIB));
+    device.resize(Blocks(8));
+    rig.add(&device);
+    let mut admin = listen(rig.host(), 1 << 8);
+    let mut io = admin.queue(1);
+    assert_eq!(io.run(Command::read(2, 8, 512)).status, LBA_OUT_OF_RANGE);
+    let id = request(&mut admin);
+    device.resize(Blocks(9));
+    assert_eq!(admin.reply_to(id).ok().result, NAMESPACE_CHANGED);
+    assert_eq!(changed(&mut admin, false), [2, 0, 0]);
+    assert_eq!(admin.data(Command::identify(0x00, 2)).u64_at(0), 9);
+    io.read(2, 8, 512);
+
+    rig.subsystem.remove_namespace(2).unwrap();
+    changed(&mut admin, false);
+    device.resize(Blocks(10));
+    assert_eq!(changed(&mut admin, false), [0; 3]);
+}
+
+#[test]
+fn more_changes_than_the_list_holds_are_reported_as_all() {
+    let rig = Rig::new();
+    let (subsystem, host) = rig.add_configured(|config| config.max_namespace_id = 1025);
+    let mut admin = listen(host, 0);
+    for _ in 0..1025 {
+        subsystem.add_namespace(&ram(4096), Default::default()).unwrap();
+    }
+    let page = admin.data(Command::get_log(0x04, 0, 4096));
+    assert!(page.u32_at(0) == ALL_NAMESPACES && page[4..].is_zero());
+    subsystem.remove_namespace(1025).unwrap();
+    assert_eq!(changed(&mut admin, false), [1025, 0, 0]);
 }

@@ -130,3 +130,40 @@ fn a_bad_identify_is_refused() {
         assert_eq!(admin.run(command).status, expected, "{command:x?}");
     }
 }
+
+#[test]
+fn a_namespace_shows_the_identifiers_that_it_was_given() {
+    let (rig, device) = (Rig::new(), ram(MIB));
+    let (mut config, nguid, eui64) = (NamespaceConfig::default(), b"its own 16 bytes", b"and 8 so");
+    (config.nguid, config.eui64) = (Some(*nguid), Some(*eui64));
+    rig.subsystem.add_namespace(&device, config).unwrap();
+    let mut admin = rig.host().enable();
+
+    let data = admin.data(Command::identify(0x00, 1));
+    assert!(data[104..120] == *nguid && data[120..128] == *eui64);
+    let (list, uuid) = (admin.data(Command::identify(0x03, 1)), device.info().id.into_bytes());
+    let expected =
+        [&[1, 8, 0, 0][..], eui64, &[2, 16, 0, 0], nguid, &[3, 16, 0, 0], &uuid].concat();
+    assert!(list[..52] == expected && list[52..54] == [4, 1] && list[54..].is_zero());
+}
+
+#[test]
+fn the_highest_namespace_id_is_the_subsystems_own() {
+    for highest in [1, 65536] {
+        let rig = Rig::new();
+        let (subsystem, host) = rig.add_configured(|config| config.max_namespace_id = highest);
+        let add = |id| {
+            let mut config = NamespaceConfig::default();
+            config.id = id;
+            subsystem.add_namespace(&ram(MIB), config).ok()
+        };
+        assert_eq!([add(Some(highest + 1)), add(Some(highest))], [None, Some(highest)]);
+        assert_eq!(add(None), (highest > 1).then_some(1));
+
+        let (mut admin, mut io) = host.attach();
+        assert_eq!(admin.data(Command::identify(0x01, 0)).u32_at(516), highest);
+        assert_eq!(admin.data(Command::identify(0x00, highest)).u64_at(0), 2048);
+        assert_eq!(admin.run(Command::identify(0x00, highest + 1)).status, INVALID_NAMESPACE);
+        io.write(highest, 0, &[7; 512]);
+    }
+}

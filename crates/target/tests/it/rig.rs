@@ -84,6 +84,20 @@ impl Rig {
         disk
     }
 
+    /// Another subsystem on the port that admits everyone, and a host that uses it.
+    pub fn add_configured(
+        &self,
+        configure: impl FnOnce(&mut SubsystemConfig),
+    ) -> (Subsystem, Host<'static>) {
+        let host = Host { subsystem: "configured", ..self.host() };
+        let mut config = SubsystemConfig::new(host.subsystem.parse().unwrap());
+        config.allow_any_host = true;
+        configure(&mut config);
+        let subsystem = self.target.add_subsystem(config).unwrap();
+        subsystem.add_port(&self.port);
+        (subsystem, host)
+    }
+
     /// Another port, which is not open and has no subsystem.
     pub fn bind(&self) -> Port {
         self.target.bind("127.0.0.1:0".parse().unwrap(), PortConfig::default()).unwrap()

@@ -79,3 +79,23 @@ fn subsystems_keep_their_data_apart() {
         assert_eq!(io.read(1, 0, 512), pattern(seed, 512));
     }
 }
+
+#[test]
+fn ten_thousand_subsystems_come_and_go_beside_a_host() {
+    let rig = Rig::new().with_ram();
+    let (_admin, mut io) = rig.host().attach();
+    let mut discovery = Host { subsystem: DISCOVERY, ..rig.host() }.enable();
+    let mut entries = || discovery.data(Command::get_log(0x70, 0, 16)).u64_at(8);
+    let add = |index| {
+        let subsystem = add_subsystem(&rig.target, &format!("subsystem-{index}"), true);
+        subsystem.add_port(&rig.port);
+        subsystem
+    };
+    let subsystems = Vec::from_iter((0..10_000).map(add));
+    assert_eq!(entries(), 10_001);
+    let mut last = Host { subsystem: "subsystem-9999", ..rig.host() }.enable();
+    subsystems.iter().for_each(|subsystem| rig.target.remove_subsystem(subsystem).unwrap());
+    assert_eq!(entries(), 1);
+    last.assert_closes();
+    io.write(1, 0, &[7; 512]);
+}
