@@ -4,6 +4,7 @@ use crate::fixture::{FLOOD, Fixture, HOLD, PING, post};
 use ripstop_jsonrpc::INTERNAL_ERROR;
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
 /// Drops the server while `hold` runs, and lets that call end once the stop has begun.
 fn stop_during_call(fixture: &mut Fixture, ping: &str) {
@@ -13,6 +14,7 @@ fn stop_during_call(fixture: &mut Fixture, ping: &str) {
     let methods = fixture.methods.clone();
     thread::spawn(move || {
         idle.rest();
+        thread::sleep(Duration::from_millis(100));
         methods.release();
     });
     fixture.server = None;
