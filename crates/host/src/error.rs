@@ -60,7 +60,8 @@ pub enum Cause {
 }
 
 impl Cause {
-    pub(crate) fn at(self, address: SocketAddr) -> Error {
+    /// The error of a path to `address` that has this cause.
+    pub fn at(self, address: SocketAddr) -> Error {
         Error { address, cause: self }
     }
 }

@@ -83,7 +83,9 @@ wire_struct! {
         100 reserved2: [u8; 11],
         /// CNTRLTYPE.
         111 pub kind: ControllerType,
-        112 reserved3: [u8; 146],
+        112 reserved3: [u8; 144],
+        /// OACS: security (bit 0), format (bit 1), firmware (bit 2), namespace management (bit 3).
+        256 pub optional_admin_commands: U16,
         /// ACL.
         258 pub abort_limit_z: u8,
         /// AERL.

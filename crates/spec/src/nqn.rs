@@ -102,6 +102,32 @@ impl fmt::Debug for Nqn {
     }
 }
 
+#[cfg(feature = "serde")]
+impl serde::Serialize for Nqn {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Nqn {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Visitor;
+        impl serde::de::Visitor<'_> for Visitor {
+            type Value = Nqn;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("an NQN")
+            }
+
+            fn visit_str<E: serde::de::Error>(self, name: &str) -> Result<Nqn, E> {
+                name.parse().map_err(E::custom)
+            }
+        }
+        deserializer.deserialize_str(Visitor)
+    }
+}
+
 impl fmt::Display for InvalidNqn {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an NQN is 1 to 223 bytes of text, such as nqn.2014-08.org.example:name")

@@ -1,0 +1,66 @@
+//! Transport addresses, as SPDK and nvmetcli write them.
+
+use crate::error::{Context, Error, Result};
+use crate::params::{Loose, choose};
+use serde_json::{Value, json};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6, ToSocketAddrs};
+
+const DEFAULT_PORT: u16 = 4420;
+const TRANSPORTS: [(&str, bool); 6] = [
+    ("TCP", true),
+    ("RDMA", false),
+    ("PCIe", false),
+    ("FC", false),
+    ("VFIOUSER", false),
+    ("loop", false),
+];
+
+/// Makes sure that `trtype` is TCP.
+pub(crate) fn check_transport(trtype: &str) -> Result<()> {
+    match choose(trtype, &TRANSPORTS).at("trtype")? {
+        true => Ok(()),
+        false => {
+            Err(Error::parameters(format!("{trtype} is not implemented; TCP is"))).at("trtype")
+        }
+    }
+}
+
+/// The socket address that four fields give. A host name is looked up.
+pub(crate) fn resolve(
+    trtype: &str,
+    adrfam: Option<&str>,
+    traddr: &str,
+    trsvcid: Option<Loose<u16>>,
+) -> Result<SocketAddr> {
+    check_transport(trtype)?;
+    let family = adrfam.filter(|family| !family.is_empty());
+    let is_v4 =
+        family.map(|it| choose(it, &[("IPv4", true), ("IPv6", false)])).transpose().at("adrfam")?;
+    let (host, port) =
+        (traddr.trim().trim_matches(['[', ']']), trsvcid.map_or(DEFAULT_PORT, |it| it.0));
+    let found = match host.parse::<IpAddr>() {
+        Ok(ip) => vec![SocketAddr::new(ip, port)],
+        // The resolver would take "10.0.1" for 10.0.0.1.
+        Err(_) if !host.contains(char::is_alphabetic) && !host.contains('%') => Vec::new(),
+        Err(_) => (host, port).to_socket_addrs().map(Vec::from_iter).unwrap_or_default(),
+    };
+    let fitting =
+        found.into_iter().filter(|it| is_v4.is_none_or(|is_v4| is_v4 == it.is_ipv4())).min();
+    let fault = || format!("{traddr:?} is no {} address or host name", family.unwrap_or("IP"));
+    fitting.ok_or_else(|| Error::parameters(fault())).at("traddr")
+}
+
+pub(crate) fn describe(address: SocketAddr) -> Value {
+    let (family, host) = match address {
+        SocketAddr::V4(address) => ("IPv4", address.ip().to_string()),
+        SocketAddr::V6(address) => ("IPv6", with_scope(address)),
+    };
+    json!({"trtype": "TCP", "adrfam": family, "traddr": host, "trsvcid": address.port().to_string()})
+}
+
+fn with_scope(address: SocketAddrV6) -> String {
+    match address.scope_id() {
+        0 => address.ip().to_string(),
+        scope => format!("{}%{scope}", address.ip()),
+    }
+}

@@ -1,0 +1,171 @@
+//! A running configuration, for any thread to call.
+
+use crate::error::{Error, Kind, Result};
+use crate::model::Backing;
+use crate::runtime::Runtime;
+use crate::setup::Setup;
+use crate::store::Store;
+use crate::{ConfigFile, Export, methods};
+use parking_lot::{Condvar, Mutex};
+use ripstop_bdev::{Device, Info};
+use ripstop_jsonrpc::{Failure, Service};
+use ripstop_spec::Nqn;
+use ripstop_target::{Target, TargetConfig};
+use serde_json::Value;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// How long after the start a process that was killed may still hold our files and ports.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// The least time between attempts to bring up what is missing.
+const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+/// A remote namespace appears without a call, so a call that waits looks this often.
+const WAIT_INTERVAL: Duration = Duration::from_millis(50);
+
+/// A target and its devices, and the configuration that they follow. Calls run one at a time, on
+/// the caller's thread.
+pub struct Control {
+    setup: Mutex<Setup>,
+    changed: Condvar,
+}
+
+/// A subsystem as a host finds it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Offer {
+    /// Its name.
+    pub nqn: Nqn,
+    /// The addresses that are up.
+    pub addresses: Vec<SocketAddr>,
+    /// The hosts that it lists.
+    pub hosts: Vec<Nqn>,
+    /// The namespaces that are up: the ID, the device's path or else its name, and its shape.
+    pub namespaces: Vec<(u32, String, Info)>,
+}
+
+impl Control {
+    /// Starts a target. With a `state` folder it restores what that holds, and keeps each change
+    /// there. No host is let in until it is [opened](Self::open).
+    pub fn start(config: TargetConfig, state: Option<&Path>) -> Result<Arc<Self>> {
+        let deadline = Instant::now() + PATIENCE;
+        let stored = state.map(|folder| Store::open(folder, deadline)).transpose()?;
+        let setup = Setup::start(Runtime::new(Target::start(config)?, deadline), stored)?;
+        let needs_retries = !setup.missing.is_empty();
+        let control = Arc::new(Self { setup: Mutex::new(setup), changed: Condvar::new() });
+        if needs_retries {
+            let control = Arc::downgrade(&control);
+            thread::Builder::new().name("ripstop-retry".into()).spawn(move || retry(&control))?;
+        }
+        Ok(control)
+    }
+
+    /// Whether nothing is configured.
+    pub fn is_empty(&self) -> bool {
+        self.setup.lock().model.len == 0
+    }
+
+    /// Gives an empty configuration its first content. One that was restored is left as it is,
+    /// and it is an error unless it began with the same. Returns the name of the subsystem that
+    /// was made for `export`, if one was.
+    pub fn seed(&self, file: Option<&ConfigFile>, export: Option<&Export>) -> Result<Option<Nqn>> {
+        self.setup.lock().transact(|setup| setup.seed(file, export))
+    }
+
+    /// Lets hosts in, as `framework_start_init` does.
+    pub fn open(&self) {
+        self.setup.lock().open();
+        self.changed.notify_all();
+    }
+
+    /// The devices that are up, by name.
+    pub fn devices(&self) -> Result<Vec<(String, Device)>> {
+        let setup = self.setup.lock();
+        setup.runtime()?.devices.all(&setup.model)
+    }
+
+    /// The subsystems, in the order of their names.
+    pub fn offers(&self) -> Result<Vec<Offer>> {
+        let setup = self.setup.lock();
+        let (model, runtime) = (&setup.model, setup.runtime()?);
+        let offer = |nqn: &Nqn| {
+            let members = model.members(nqn)?;
+            let namespaces = members.namespaces.iter().filter_map(|(&id, namespace)| {
+                let mut info = runtime.devices.get(&namespace.device, model).ok()?.info();
+                info.read_only |= namespace.read_only;
+                Some(match model.devices.get(&namespace.device).map(|it| &it.backing) {
+                    Some(Backing::File { path, .. }) => (id, path.display().to_string(), info),
+                    _ => (id, namespace.device.clone(), info),
+                })
+            });
+            Ok(Offer {
+                nqn: nqn.clone(),
+                addresses: members
+                    .listeners
+                    .iter()
+                    .copied()
+                    .filter(|it| runtime.is_bound(it))
+                    .collect(),
+                hosts: members.hosts.iter().cloned().collect(),
+                namespaces: namespaces.collect(),
+            })
+        };
+        model.subsystems.keys().map(offer).collect()
+    }
+
+    /// The engine that the cores use.
+    pub fn engine(&self) -> Result<ripstop_reactor::Engine> {
+        Ok(self.setup.lock().runtime()?.target.engine())
+    }
+
+    /// Closes all connections, flushes every namespace, and closes the devices and the state.
+    /// Calls fail from now on.
+    pub fn stop(&self) -> Result<()> {
+        let mut setup = std::mem::take(&mut *self.setup.lock());
+        self.changed.notify_all();
+        setup.runtime.take().map_or(Ok(()), Runtime::stop)
+    }
+}
+
+/// SPDK's methods.
+impl Service for Control {
+    fn call(&self, name: &str, params: Option<&Value>) -> Result<Value, Failure> {
+        let method = methods::find(name).map_err(|error| methods::not_found(&error))?;
+        let (start, mut setup) = (Instant::now(), self.setup.lock());
+        loop {
+            let ready = setup.runtime().and_then(|_| method.check_phase(setup.is_open));
+            match ready.and_then(|()| setup.transact(|setup| method.run(setup, params))) {
+                Err(Error { kind: Kind::NotYet(None), .. }) => self.changed.wait(&mut setup),
+                Err(Error { kind: Kind::NotYet(Some(limit)), .. }) if start.elapsed() < limit => {
+                    self.changed.wait_for(&mut setup, WAIT_INTERVAL);
+                }
+                Err(error) => return Err(method.failure(&error)),
+                Ok(answer) => {
+                    // Only a call that waits for `open` has no interval.
+                    if setup.is_open {
+                        self.changed.notify_all();
+                    }
+                    return Ok(answer);
+                }
+            }
+        }
+    }
+}
+
+fn retry(control: &Weak<Control>) {
+    let mut pause = RETRY_INTERVAL;
+    loop {
+        thread::sleep(pause);
+        let Some(control) = control.upgrade() else { return };
+        let mut setup = control.setup.lock();
+        let start = Instant::now();
+        setup.retry();
+        if setup.missing.is_empty() {
+            return;
+        }
+        // However much is missing, calls get nearly all the time.
+        pause = RETRY_INTERVAL.max(start.elapsed() * 20);
+    }
+}

@@ -1,0 +1,235 @@
+//! nvmetcli's files: the tree of the kernel's target, with most numbers as strings.
+
+use crate::address;
+use crate::error::{Context, Error, Result};
+use crate::model::{self, Backing, Change, Device, Transport};
+use crate::params::{Field, Identity, Loose, Shape, expected, params};
+use crate::setup::Setup;
+use ripstop_spec::Nqn;
+use serde_json::Value;
+use std::net::SocketAddr;
+
+/// What the kernel's target calls itself. Hosts put it into the names of their disks.
+const DEFAULT_MODEL: &str = "Linux";
+
+params! {
+    struct File {
+        hosts: Vec<Host>,
+        ports: Vec<Port>,
+        subsystems: Vec<Subsystem>,
+    }
+
+    struct Host {
+        nqn: Nqn,
+    }
+    ignored { dhchap_hash: Value, dhchap_dhgroup: Value, }
+    refused { dhchap_key: Value, dhchap_ctrl_key: Value, dhchap: Value, auth: Value, }
+
+    struct Subsystem {
+        nqn: Nqn,
+        allowed_hosts: Vec<Nqn>,
+        attr: Option<Attributes>,
+        namespaces: Vec<Namespace>,
+    }
+    refused { passthru: Value, }
+
+    struct Attributes {
+        allow_any_host: Option<Flag>,
+        serial: Option<String>,
+        model: Option<String>,
+        cntlid_min: Option<Loose<u16>>,
+        cntlid_max: Option<Loose<u16>>,
+    }
+    ignored {
+        version: Value, firmware: Value, ieee_oui: Value, qid_max: Value, vendor_id: Value,
+        subsys_vendor_id: Value,
+    }
+    refused { pi_enable: Value, }
+
+    struct Namespace {
+        nsid: Loose<u32>,
+        enable: Option<Flag>,
+        device: Option<Disk>,
+    }
+    ignored { ana: Value, ana_grpid: Value, buffered_io: Value, }
+    refused { resv_enable: Value, resv: Value, }
+
+    struct Disk {
+        path: String,
+        uuid: Identity,
+        nguid: Identity,
+    }
+
+    struct Port {
+        addr: Address,
+        subsystems: Vec<Nqn>,
+        referrals: Vec<Referral>,
+        param: Option<PortParameters>,
+        ana_groups: Vec<AnaGroup>,
+    }
+    ignored { portid: Loose<u16>, }
+
+    struct Address {
+        trtype: String,
+        adrfam: Option<String>,
+        traddr: String,
+        trsvcid: Option<Loose<u16>>,
+        treq: Option<String>,
+        tsas: Option<String>,
+    }
+    ignored { portid: Value, }
+
+    struct Referral {
+        addr: Address,
+        enable: Option<Flag>,
+    }
+    ignored { name: Value, }
+
+    struct PortParameters {
+        inline_data_size: Option<Loose<i32>>,
+        max_queue_size: Option<Loose<i32>>,
+    }
+    ignored { mdts: Value, }
+    refused { pi_enable: Value, }
+
+    struct AnaGroup {
+        ana: Ana,
+    }
+    ignored { grpid: Value, }
+
+    struct Ana {
+        state: String,
+    }
+}
+
+/// 0 or 1, as a number or a string, or a boolean.
+struct Flag(bool);
+
+impl Field for Flag {
+    const SHAPE: Shape = Shape::Flag;
+
+    fn decode(value: &Value) -> Result<Self> {
+        match (value.as_bool(), Loose::<u8>::decode(value)) {
+            (Some(on), _) => Ok(Self(on)),
+            (_, Ok(Loose(number @ 0..=1))) => Ok(Self(number == 1)),
+            _ => Err(expected("0 or 1", value)),
+        }
+    }
+}
+
+pub(super) fn is_recognised(content: &Value) -> bool {
+    let has_nqn = |it: &Value| it.get("nqn").is_some() || it.get("namespaces").is_some();
+    content.get("ports").is_some()
+        || content.get("hosts").is_some()
+        || content["subsystems"].as_array().is_some_and(|all| all.iter().any(has_nqn))
+}
+
+pub(super) fn load(setup: &mut Setup, content: &Value) -> Result<()> {
+    let file = File::decode(content)?;
+    if setup.model.transport.is_none() {
+        setup.add(Change::Transport(Some(transport(&file.ports)))).at("ports")?;
+    }
+    let mut next_number = 0;
+    each(file.subsystems, "subsystems", |it| it.add(setup, &mut next_number))?;
+    each(file.ports, "ports", |it| it.add(setup))
+}
+
+fn each<T>(items: Vec<T>, field: &str, mut act: impl FnMut(T) -> Result<()>) -> Result<()> {
+    items.into_iter().enumerate().try_for_each(|(index, item)| act(item).at(index).at(field))
+}
+
+/// The kernel has these for each port. Here all ports get the least that any asks for.
+fn transport(ports: &[Port]) -> Transport {
+    fn least<T: TryFrom<i32> + Ord>(
+        ports: &[Port],
+        of: fn(&PortParameters) -> Option<Loose<i32>>,
+    ) -> Option<T> {
+        ports.iter().filter_map(|port| of(port.param.as_ref()?)?.0.try_into().ok()).min()
+    }
+    let usual = Transport::default();
+    Transport {
+        in_capsule_size: least(ports, |it| it.inline_data_size).unwrap_or(usual.in_capsule_size),
+        queue_size: least(ports, |it| it.max_queue_size)
+            .filter(|&size| size > 0)
+            .unwrap_or(usual.queue_size),
+        ..usual
+    }
+}
+
+impl Subsystem {
+    fn add(self, setup: &mut Setup, next_number: &mut usize) -> Result<()> {
+        let mut it =
+            model::Subsystem { model: DEFAULT_MODEL.into(), ..model::Subsystem::new(&self.nqn) };
+        if let Some(given) = self.attr {
+            it.allow_any_host = matches!(given.allow_any_host, Some(Flag(true)));
+            it.serial = given.serial.map_or(it.serial, |text| text.trim().into());
+            it.model = given.model.map_or(it.model, |text| text.trim().into());
+            it.min_controller_id = given.cntlid_min.map_or(it.min_controller_id, |id| id.0);
+            it.max_controller_id = given.cntlid_max.map_or(it.max_controller_id, |id| id.0);
+        }
+        it.max_namespace_id =
+            self.namespaces.iter().map(|it| it.nsid.0).fold(it.max_namespace_id, u32::max);
+        let nqn = self.nqn;
+        setup.add(Change::Subsystem(nqn.clone(), Some(it)))?;
+        each(self.allowed_hosts, "allowed_hosts", |host| {
+            setup.set(Change::Host(nqn.clone(), host, true))
+        })?;
+        each(self.namespaces, "namespaces", |it| it.add(setup, &nqn, next_number))
+    }
+}
+
+impl Namespace {
+    fn add(self, setup: &mut Setup, nqn: &Nqn, next_number: &mut usize) -> Result<()> {
+        if !matches!(self.enable, Some(Flag(true))) {
+            return Ok(());
+        }
+        let disk = self.device.map_or_else(Disk::absent, Ok).at("device")?;
+        let path = std::path::absolute(&disk.path).at("path").at("device")?;
+        let name;
+        (name, *next_number) = setup.model.free_name("Aio", *next_number);
+        let device = Device::new(Backing::File { path, read_only: false, is_uring: false }, None);
+        setup.add(Change::Device(name.clone(), Some(device))).at("path").at("device")?;
+        let namespace = model::Namespace {
+            device: name,
+            uuid: disk.uuid.0,
+            nguid: disk.nguid.0,
+            ..Default::default()
+        };
+        setup.add(Change::Namespace(nqn.clone(), self.nsid.0, Some(namespace)))
+    }
+}
+
+impl Port {
+    fn add(self, setup: &mut Setup) -> Result<()> {
+        // As in the kernel, a port without a subsystem is off.
+        if self.subsystems.is_empty() {
+            return Ok(());
+        }
+        each(self.ana_groups, "ana_groups", |group| match group.ana.state.trim() {
+            "optimized" => Ok(()),
+            state => Err(Error::not_implemented(format!("{state:.32}"))).at("state").at("ana"),
+        })?;
+        let address = self.addr.resolve().at("addr")?;
+        each(self.subsystems, "subsystems", |nqn| setup.add(Change::Listener(nqn, address, true)))?;
+        each(self.referrals, "referrals", |it| match it.enable {
+            Some(Flag(true)) => {
+                setup.set(Change::Referral(Nqn::discovery(), it.addr.resolve().at("addr")?, true))
+            }
+            _ => Ok(()),
+        })
+    }
+}
+
+impl Address {
+    fn resolve(&self) -> Result<SocketAddr> {
+        for (field, value, plain) in [
+            ("treq", &self.treq, ["", "not specified", "not required"]),
+            ("tsas", &self.tsas, ["", "none", "reserved"]),
+        ] {
+            if value.as_ref().is_some_and(|value| !plain.contains(&value.trim())) {
+                return Err(Error::not_implemented("a secure channel")).at(field);
+            }
+        }
+        address::resolve(&self.trtype, self.adrfam.as_deref(), &self.traddr, self.trsvcid)
+    }
+}

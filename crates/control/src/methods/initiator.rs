@@ -1,0 +1,343 @@
+//! Attaching remote subsystems, and how their sessions recover.
+
+use super::{Method, Phase, Reply, code_of, joined, merged, sparse, tuning};
+use crate::address;
+use crate::error::{Context, Error, Result};
+use crate::model::{Change, Controller, Model, Policy, Remarks};
+use crate::params::{Field, Identity, Loose, choose, params};
+use crate::setup::Setup;
+use ripstop_host::Options;
+use ripstop_spec::Nqn;
+use rustix::io::Errno;
+use serde_json::{Value, json};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+const SET_OPTIONS: &str = "bdev_nvme_set_options";
+
+pub(super) fn methods() -> Vec<Method> {
+    vec![
+        Method::bdev(
+            SET_OPTIONS,
+            "Sets the defaults of controllers, before any is attached",
+            set_options,
+        )
+        .phase(Phase::Any)
+        .in_files(),
+        Method::bdev(
+            "bdev_nvme_attach_controller",
+            "Connects to a subsystem, or adds a path to it",
+            attach,
+        )
+        .in_files(),
+        Method::bdev(
+            "bdev_nvme_detach_controller",
+            "Drops a path, or a controller and its devices",
+            detach,
+        ),
+        Method::bdev(
+            "bdev_nvme_set_multipath_policy",
+            "Chooses how I/O is spread over the paths",
+            set_policy,
+        )
+        .in_files(),
+    ]
+}
+
+params! {
+    struct Multipath {
+        /// active_passive or active_active
+        policy: Option<String>,
+        /// With active_active: round_robin or queue_depth
+        selector: Option<String>,
+    }
+    ignored { min_io: u32, }
+
+    struct SetOptions {
+        /// With reset or abort, timeout_us counts. Either drops the path and connects again
+        action_on_timeout: Option<String> = "-a",
+        /// How long a command may take. By default 30 s
+        timeout_us: Option<u64> = "-t",
+        /// By default 5 s
+        keep_alive_timeout_ms: Option<u32> = "-k",
+        /// How long connecting may take. By default 5 s
+        tcp_connect_timeout_ms: Option<u32>,
+        /// How long I/O waits for a path before it fails. By default 60 s
+        fast_io_fail_timeout_sec: Option<u32> = "-u",
+        /// The same if that is not given, and a day if this is -1. Reconnecting never ends
+        ctrlr_loss_timeout_sec: Option<i32> = "-l",
+        multipath_opts: Option<Multipath>,
+    }
+    ignored {
+        timeout_admin_us: u64, arbitration_burst: u32, low_priority_weight: u32,
+        medium_priority_weight: u32, high_priority_weight: u32,
+        nvme_adminq_poll_period_us: u64 = "-p", nvme_ioq_poll_period_us: u64 = "-i",
+        io_queue_requests: u32 = "-s", delay_cmd_submit: bool = "!-d !--disable-delay-cmd-submit",
+        transport_retry_count: u32 = "-c", retry_count: u32 = "-n", bdev_retry_count: i32 = "-r",
+        transport_ack_timeout: u8 = "-e", reconnect_delay_sec: u32 = "-o",
+        disable_auto_failback: bool = "-f", generate_uuids: bool, transport_tos: u8,
+        nvme_error_stat: bool = "-m", rdma_srq_size: u32 = "-q", io_path_stat: bool,
+        allow_accel_sequence: bool, rdma_max_cq_size: u32, rdma_cm_event_timeout_ms: u16,
+        dhchap_digests: Vec<String>, dhchap_dhgroups: Vec<String>, rdma_umr_per_io: bool,
+        enable_flush: bool,
+    }
+
+    struct Attach {
+        /// Namespace 1 of the controller Nvme0 becomes the device Nvme0n1
+        name: String = "-b",
+        /// TCP
+        trtype: String = "-t",
+        /// An IP address or a host name
+        traddr: String = "-a",
+        /// IPv4 or IPv6
+        adrfam: Option<String> = "-f",
+        /// The port. By default 4420
+        trsvcid: Option<Loose<u16>> = "-s",
+        subnqn: Option<Nqn> = "-n",
+        /// Who we are. By default /etc/nvme/hostnqn, or derived from the machine's ID
+        hostnqn: Option<Nqn> = "-q",
+        /// By default derived from hostnqn. SPDK lacks this
+        hostid: Identity,
+        /// Protects each PDU header with a CRC32C
+        hdgst: bool = "-e",
+        /// Protects all data with a CRC32C
+        ddgst: bool = "-d",
+        /// multipath or failover, which add a path to a controller that exists, or disable
+        multipath: Option<String> = "-x",
+        multipath_opts: Option<Multipath>,
+        /// As in bdev_nvme_set_options
+        fast_io_fail_timeout_sec: Option<u32> = "-u",
+        /// As in bdev_nvme_set_options
+        ctrlr_loss_timeout_sec: Option<i32> = "-l",
+        /// As in bdev_nvme_set_options. SPDK lacks this
+        keep_alive_timeout_ms: Option<u32>,
+        /// As in bdev_nvme_set_options. SPDK lacks this
+        tcp_connect_timeout_ms: Option<u32>,
+        /// As in bdev_nvme_set_options. SPDK lacks this
+        timeout_us: Option<u64>,
+        /// The connections of each core on each path. SPDK lacks this
+        connections: Option<u16>,
+    }
+    ignored {
+        priority: String = "-p", fabrics_connect_timeout_us: u64 = "--fabrics-timeout",
+        num_io_queues: u32, reconnect_delay_sec: u32 = "-o", max_bdevs: u32 = "-m",
+        allow_unrecognized_csi: bool = "-U", disable_sq_flow_control: bool,
+    }
+    refused {
+        hostaddr: String = "-i", hostsvcid: String = "-c", prchk_reftag: bool = "-r",
+        prchk_guard: bool = "-g", psk: String = "-k", dhchap_key: String, dhchap_ctrlr_key: String,
+    }
+
+    struct Detach {
+        /// The controller
+        name: String = "<>",
+        /// Only the paths to this address
+        traddr: Option<String> = "-a",
+        /// Only the paths to this port
+        trsvcid: Option<Loose<u16>> = "-s",
+        /// TCP
+        trtype: Option<String> = "-t",
+        /// IPv4 or IPv6
+        adrfam: Option<String> = "-f",
+        subnqn: Option<Nqn> = "-n",
+    }
+    refused { hostaddr: String = "-i", hostsvcid: String = "-c", }
+
+    struct SetPolicy {
+        /// A device of the controller. The policy holds for all of them
+        name: String = "-b",
+        /// active_passive or active_active
+        policy: String = "-p",
+        /// With active_active: round_robin or queue_depth
+        selector: Option<String> = "-s",
+    }
+    ignored { rr_min_io: u32 = "-r", }
+}
+
+fn policy(policy: &str, selector: Option<&str>) -> Result<Policy> {
+    let selectors = [("round_robin", Policy::RoundRobin), ("queue_depth", Policy::QueueDepth)];
+    let spread = choose(selector.unwrap_or("round_robin"), &selectors).at("selector")?;
+    choose(policy, &[("active_passive", Policy::Failover), ("active_active", spread)]).at("policy")
+}
+
+/// SPDK's policy and selector.
+pub(super) fn policy_names(policy: Policy) -> (&'static str, Option<&'static str>) {
+    match policy {
+        Policy::Failover => ("active_passive", None),
+        Policy::RoundRobin => ("active_active", Some("round_robin")),
+        Policy::QueueDepth => ("active_active", Some("queue_depth")),
+    }
+}
+
+impl SetOptions {
+    /// Sets what is given. As in SPDK, zero means the default.
+    fn apply(&self, to: &mut Controller) -> Result<()> {
+        let set = |time: &mut Duration, count: Option<u64>, unit: fn(u64) -> Duration| {
+            *time = count.filter(|&count| count > 0).map_or(*time, unit);
+        };
+        let actions = [("none", false), ("reset", true), ("abort", true)];
+        if choose(self.action_on_timeout.as_deref().unwrap_or("none"), &actions)
+            .at("action_on_timeout")?
+        {
+            set(&mut to.timeout, self.timeout_us, Duration::from_micros);
+        }
+        set(&mut to.keep_alive, self.keep_alive_timeout_ms.map(u64::from), Duration::from_millis);
+        set(
+            &mut to.connect_timeout,
+            self.tcp_connect_timeout_ms.map(u64::from),
+            Duration::from_millis,
+        );
+        let loss =
+            self.ctrlr_loss_timeout_sec.map(|seconds| seconds.try_into().unwrap_or(24 * 60 * 60));
+        set(&mut to.fail_after, loss, Duration::from_secs);
+        set(&mut to.fail_after, self.fast_io_fail_timeout_sec.map(u64::from), Duration::from_secs);
+        if let Some(Multipath { policy: Some(name), selector, .. }) = &self.multipath_opts {
+            to.policy = policy(name, selector.as_deref()).at("multipath_opts")?;
+        }
+        Ok(())
+    }
+}
+
+/// What a controller is like if its own call says nothing more.
+fn by_default(model: &Model, subsystem: &Nqn, paths: Vec<SocketAddr>) -> Result<Controller> {
+    let mut controller = Controller::new(subsystem.clone(), paths, Options::default());
+    if let Some(options) = model.options.get(SET_OPTIONS) {
+        SetOptions::decode(&options.clone().into())?.apply(&mut controller)?;
+    }
+    Ok(controller)
+}
+
+fn set_options(setup: &mut Setup, it: tuning::AsGiven<SetOptions>) -> Result<()> {
+    let before = by_default(&setup.model, &Nqn::discovery(), Vec::new())?;
+    tuning::keep(setup, SET_OPTIONS, it.fields)?;
+    if by_default(&setup.model, &Nqn::discovery(), Vec::new())? != before
+        && !setup.model.controllers.is_empty()
+    {
+        return Err(Error::failed(Errno::PERM, "a controller is attached; detach it first"));
+    }
+    Ok(())
+}
+
+fn attach(setup: &mut Setup, it: Attach) -> Reply {
+    address::check_transport(&it.trtype).code(code_of(Errno::NODEV))?;
+    let subsystem = it.subnqn.clone().map_or_else(Nqn::absent, Ok).at("subnqn")?;
+    let address = address::resolve(&it.trtype, it.adrfam.as_deref(), &it.traddr, it.trsvcid)
+        .code(code_of(Errno::INVAL))?;
+    let modes = [("multipath", true), ("failover", true), ("disable", false)];
+    let adds_paths =
+        choose(it.multipath.as_deref().unwrap_or("multipath"), &modes).at("multipath")?;
+    let name = it.name.clone();
+    let mut controller = it.settle(by_default(&setup.model, &subsystem, vec![address])?)?;
+
+    if let Some(old) = setup.model.controllers.get(&name) {
+        let exists = |errno, but: &str| {
+            Err(Error::failed(errno, format!("controller {name} already exists{but}")))
+        };
+        let digests = |it: &Controller| (it.header_digest, it.data_digest);
+        controller = match old {
+            _ if !adds_paths => return exists(Errno::ALREADY, ", and multipath is disabled"),
+            _ if old.paths.contains(&address) => return exists(Errno::ALREADY, " with that path"),
+            _ if old.subsystem != subsystem => return exists(Errno::INVAL, " with another subnqn"),
+            _ if old.host != controller.host => {
+                return exists(Errno::INVAL, " with another hostnqn");
+            }
+            _ if digests(old) != digests(&controller) => {
+                return exists(Errno::INVAL, " with other digests");
+            }
+            _ => Controller { paths: [&old.paths[..], &[address]].concat(), ..old.clone() },
+        };
+    }
+    setup.set(Change::Controller(name.clone(), Some(controller)))?;
+    let Some(runtime) = &setup.runtime else { return Ok(json!([])) };
+    runtime.devices.wait_for_path(&name, address).code(code_of(Errno::IO))?;
+    Ok(runtime
+        .devices
+        .of_controller(&name, &setup.model)?
+        .into_iter()
+        .map(|(name, _)| name)
+        .collect())
+}
+
+impl Attach {
+    fn settle(self, mut controller: Controller) -> Result<Controller> {
+        let own = SetOptions {
+            action_on_timeout: Some("reset".into()),
+            timeout_us: self.timeout_us,
+            keep_alive_timeout_ms: self.keep_alive_timeout_ms,
+            tcp_connect_timeout_ms: self.tcp_connect_timeout_ms,
+            fast_io_fail_timeout_sec: self.fast_io_fail_timeout_sec,
+            ctrlr_loss_timeout_sec: self.ctrlr_loss_timeout_sec,
+            multipath_opts: self.multipath_opts,
+            ignored: Remarks::new(),
+        };
+        own.apply(&mut controller)?;
+        controller.remarks = self.ignored;
+        // SPDK refuses the other times without this one.
+        let loss = self.ctrlr_loss_timeout_sec.filter(|&seconds| seconds != 0);
+        controller.remarks.extend(loss.map(|it| ("ctrlr_loss_timeout_sec".into(), it.into())));
+        controller.host = self.hostnqn.unwrap_or(controller.host);
+        controller.host_id = self.hostid.0;
+        (controller.header_digest, controller.data_digest) = (self.hdgst, self.ddgst);
+        controller.queues = self.connections.unwrap_or(controller.queues).max(1);
+        Ok(controller)
+    }
+}
+
+fn detach(setup: &mut Setup, it: Detach) -> Result<()> {
+    let mut controller = setup.model.controller(&it.name)?.clone();
+    let trtype = it.trtype.as_deref().unwrap_or("TCP");
+    address::check_transport(trtype).code(code_of(Errno::INVAL))?;
+    let host = it
+        .traddr
+        .map(|host| address::resolve(trtype, it.adrfam.as_deref(), &host, None))
+        .transpose()?;
+    let is_meant = |path: &SocketAddr| {
+        host.is_none_or(|host| host.ip() == path.ip())
+            && it.trsvcid.is_none_or(|port| port.0 == path.port())
+            && it.subnqn.as_ref().is_none_or(|nqn| *nqn == controller.subsystem)
+    };
+    let (meant, kept): (Vec<_>, Vec<_>) = controller.paths.iter().copied().partition(is_meant);
+    if meant.is_empty() {
+        return Err(Error::failed(Errno::NXIO, format!("controller {} has no such path", it.name)));
+    }
+    controller.paths = kept;
+    match controller.paths.is_empty() {
+        true => setup.remove(Change::Controller(it.name, None)),
+        false => setup.set(Change::Controller(it.name, Some(controller))),
+    }
+}
+
+fn set_policy(setup: &mut Setup, it: SetPolicy) -> Result<()> {
+    let name = setup.model.remote(&it.name).map_or(&*it.name, |(controller, _)| controller);
+    let policy = policy(&it.policy, it.selector.as_deref())?;
+    let controller = Controller { policy, ..setup.model.controller(name)?.clone() };
+    setup.set(Change::Controller(name.into(), Some(controller)))
+}
+
+/// The parameters of one call for each path. What SPDK lacks appears only where it is needed.
+pub(super) fn save(model: &Model, name: &str, it: &Controller) -> Vec<Value> {
+    let usual = by_default(model, &it.subsystem, Vec::new()).unwrap_or_else(|_| it.clone());
+    let unusual = |time: fn(&Controller) -> Duration, unit: Duration| {
+        let count = time(it).as_nanos().div_ceil(unit.as_nanos());
+        (time(it) != time(&usual)).then(|| u64::try_from(count).unwrap_or(u64::MAX))
+    };
+    let (policy, selector) = policy_names(it.policy);
+    let rest = json!({
+        "subnqn": it.subsystem,
+        "hostnqn": it.host,
+        "hostid": it.host_id,
+        "hdgst": it.header_digest,
+        "ddgst": it.data_digest,
+        "multipath": "multipath",
+        "multipath_opts": sparse(json!({"policy": policy, "selector": selector})),
+        "fast_io_fail_timeout_sec": unusual(|it| it.fail_after, Duration::from_secs(1)),
+        "keep_alive_timeout_ms": unusual(|it| it.keep_alive, Duration::from_millis(1)),
+        "tcp_connect_timeout_ms": unusual(|it| it.connect_timeout, Duration::from_millis(1)),
+        "timeout_us": unusual(|it| it.timeout, Duration::from_micros(1)),
+        "connections": (it.queues != usual.queues).then_some(it.queues),
+    });
+    let call = |&path| {
+        joined([json!({"name": name}), address::describe(path), merged(rest.clone(), &it.remarks)])
+    };
+    it.paths.iter().map(call).collect()
+}

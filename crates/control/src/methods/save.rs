@@ -1,0 +1,78 @@
+//! The model as the calls that make it, in the sections of SPDK's files.
+
+use super::{devices, initiator, listeners, namespaces, sparse, subsystems};
+use crate::address;
+use crate::model::{Change, Model};
+use serde_json::{Value, json};
+
+pub(super) struct Section {
+    pub name: &'static str,
+    pub needs: &'static [&'static str],
+    /// How the names of its methods begin.
+    prefixes: &'static [&'static str],
+}
+
+/// Each after those that it needs.
+pub(super) const SECTIONS: [Section; 7] = [
+    Section { name: "keyring", needs: &[], prefixes: &["keyring_"] },
+    Section { name: "iobuf", needs: &[], prefixes: &["iobuf_"] },
+    Section { name: "sock", needs: &[], prefixes: &["sock_"] },
+    Section { name: "accel", needs: &["iobuf"], prefixes: &["accel_"] },
+    Section { name: "bdev", needs: &["accel", "keyring", "sock", "iobuf"], prefixes: &["bdev_"] },
+    Section { name: "scheduler", needs: &[], prefixes: &["framework_", "scheduler_"] },
+    Section { name: "nvmf", needs: &["bdev", "keyring", "sock"], prefixes: &["nvmf_"] },
+];
+
+impl Section {
+    pub fn calls(&self, model: &Model) -> Vec<Value> {
+        let mut calls = save(model);
+        calls.retain(|(method, _)| self.prefixes.iter().any(|prefix| method.starts_with(prefix)));
+        calls
+            .into_iter()
+            .map(|(method, params)| json!({"method": method, "params": params}))
+            .collect()
+    }
+}
+
+/// The method and the parameters of each call.
+pub(crate) fn save(model: &Model) -> Vec<(String, Value)> {
+    let mut calls = Vec::new();
+    for entry in model.entries() {
+        let mut call = |method: &str, params| calls.push((method.to_owned(), params));
+        match entry {
+            Change::Options(group, Some(it)) => {
+                call(group.split(' ').next().unwrap_or_default(), it.into())
+            }
+            Change::Transport(Some(it)) => {
+                call("nvmf_create_transport", listeners::save_transport(&it))
+            }
+            Change::Device(name, Some(it)) => calls.push(devices::save(&name, &it)),
+            Change::Controller(name, Some(it)) => {
+                let paths = initiator::save(model, &name, &it).into_iter();
+                paths.for_each(|params| call("bdev_nvme_attach_controller", params));
+            }
+            Change::Subsystem(nqn, Some(it)) => {
+                call("nvmf_create_subsystem", subsystems::save(&nqn, &it))
+            }
+            Change::Host(nqn, host, _) => {
+                let params =
+                    json!({"nqn": nqn, "host": host, "plain_name": subsystems::plain_name(&host)});
+                call("nvmf_subsystem_add_host", sparse(params));
+            }
+            Change::Namespace(nqn, id, Some(it)) => {
+                call("nvmf_subsystem_add_ns", namespaces::save(&nqn, id, &it))
+            }
+            Change::Listener(nqn, at, _) => {
+                call(
+                    "nvmf_subsystem_add_listener",
+                    json!({"nqn": nqn, "listen_address": address::describe(at)}),
+                );
+            }
+            Change::Referral(nqn, at, _) => {
+                call("nvmf_discovery_add_referral", listeners::save_referral(&nqn, at))
+            }
+            _ => {}
+        }
+    }
+    calls
+}

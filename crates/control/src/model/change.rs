@@ -1,0 +1,65 @@
+//! The one kind of change: an entry of the model gets a value, or goes.
+
+use super::{Controller, Device, Namespace, Remarks, Subsystem, Transport};
+use crate::seed::Seed;
+use ripstop_spec::Nqn;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::net::SocketAddr;
+
+/// Names an entry, and then gives its value. `None` and `false` remove it.
+///
+/// The state file holds these, so a released name never changes and a new field has a default.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "most variants hold an NQN, and none is kept long")]
+pub(crate) enum Change {
+    Seed(Option<Box<Seed>>),
+    /// A group of tuning options.
+    Options(String, Option<Remarks>),
+    Transport(Option<Transport>),
+    Device(String, Option<Device>),
+    Controller(String, Option<Controller>),
+    Subsystem(Nqn, Option<Subsystem>),
+    /// A subsystem, and a host that it admits.
+    Host(Nqn, Nqn, bool),
+    Namespace(Nqn, u32, Option<Namespace>),
+    Listener(Nqn, SocketAddr, bool),
+    Referral(Nqn, SocketAddr, bool),
+}
+
+impl Change {
+    pub fn is_removal(&self) -> bool {
+        matches!(
+            self,
+            Self::Seed(None)
+                | Self::Options(_, None)
+                | Self::Transport(None)
+                | Self::Device(_, None)
+                | Self::Controller(_, None)
+                | Self::Subsystem(_, None)
+                | Self::Host(.., false)
+                | Self::Namespace(.., None)
+                | Self::Listener(.., false)
+                | Self::Referral(.., false)
+        )
+    }
+}
+
+/// Names the entry, and no other.
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Seed(_) => write!(f, "the first configuration"),
+            Self::Options(group, _) => write!(f, "option group {group}"),
+            Self::Transport(_) => write!(f, "the TCP transport"),
+            Self::Device(name, _) => write!(f, "device {name}"),
+            Self::Controller(name, _) => write!(f, "controller {name}"),
+            Self::Subsystem(nqn, _) => write!(f, "subsystem {nqn}"),
+            Self::Host(nqn, host, _) => write!(f, "host {host} of {nqn}"),
+            Self::Namespace(nqn, id, _) => write!(f, "namespace {id} of {nqn}"),
+            Self::Listener(nqn, address, _) => write!(f, "listener {address} of {nqn}"),
+            Self::Referral(nqn, address, _) => write!(f, "referral to {nqn} at {address}"),
+        }
+    }
+}

@@ -1,0 +1,272 @@
+//! The configuration, as plain data. It opens nothing and knows none of SPDK's spellings.
+
+mod change;
+mod rules;
+mod values;
+
+pub(crate) use change::Change;
+pub(crate) use rules::block_size;
+pub(crate) use values::*;
+
+use crate::error::{Error, Result, suggest};
+use crate::seed::Seed;
+use ripstop_bdev::Uuid;
+use ripstop_spec::Nqn;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::mem;
+use std::net::SocketAddr;
+
+/// Only [`swap`](Self::swap) changes it.
+pub(crate) struct Model {
+    pub seed: Option<Box<Seed>>,
+    pub options: BTreeMap<String, Remarks>,
+    pub transport: Option<Transport>,
+    pub devices: BTreeMap<String, Device>,
+    pub controllers: BTreeMap<String, Controller>,
+    pub subsystems: BTreeMap<Nqn, Subsystem>,
+    /// What each subsystem has, the discovery subsystem too.
+    members: HashMap<Nqn, Members>,
+    pub referrals: BTreeSet<(Nqn, SocketAddr)>,
+    /// The namespace of each device that is exported, by the device's name.
+    pub exports: BTreeMap<String, (Nqn, u32)>,
+    /// The name of each local device, by its identity.
+    pub names: HashMap<Uuid, String>,
+    /// How many entries there are.
+    pub len: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Members {
+    pub hosts: BTreeSet<Nqn>,
+    pub namespaces: BTreeMap<u32, Namespace>,
+    pub listeners: BTreeSet<SocketAddr>,
+}
+
+impl Default for Model {
+    fn default() -> Self {
+        Self {
+            seed: None,
+            options: BTreeMap::new(),
+            transport: None,
+            devices: BTreeMap::new(),
+            controllers: BTreeMap::new(),
+            subsystems: BTreeMap::new(),
+            members: HashMap::from([(Nqn::discovery(), Members::default())]),
+            referrals: BTreeSet::new(),
+            exports: BTreeMap::new(),
+            names: HashMap::new(),
+            len: 0,
+        }
+    }
+}
+
+impl Model {
+    /// Makes a change that has passed [`check`](Self::check). Returns the one that undoes it.
+    pub fn swap(&mut self, mut change: Change) -> Change {
+        self.len += usize::from(!change.is_removal());
+        match &mut change {
+            Change::Seed(seed) => mem::swap(&mut self.seed, seed),
+            Change::Options(group, options) => swap_entry(&mut self.options, group, options),
+            Change::Transport(transport) => mem::swap(&mut self.transport, transport),
+            Change::Device(name, device) => {
+                let id = device.as_ref().and_then(Device::id);
+                swap_entry(&mut self.devices, name, device);
+                device.as_ref().and_then(|old| self.names.remove(&old.id()?));
+                self.names.extend(id.map(|id| (id, name.clone())));
+            }
+            Change::Controller(name, it) => swap_entry(&mut self.controllers, name, it),
+            Change::Subsystem(nqn, subsystem) => {
+                match subsystem {
+                    Some(_) => _ = self.members_mut(nqn),
+                    None => _ = self.members.remove(nqn),
+                }
+                swap_entry(&mut self.subsystems, nqn, subsystem);
+            }
+            Change::Host(nqn, host, is) => swap_member(&mut self.members_mut(nqn).hosts, host, is),
+            Change::Namespace(nqn, id, namespace) => {
+                let device = namespace.as_ref().map(|new| new.device.clone());
+                swap_entry(&mut self.members_mut(nqn).namespaces, id, namespace);
+                namespace.as_ref().and_then(|old| self.exports.remove(&old.device));
+                self.exports.extend(device.map(|device| (device, (nqn.clone(), *id))));
+            }
+            Change::Listener(nqn, address, is) => {
+                swap_member(&mut self.members_mut(nqn).listeners, address, is);
+            }
+            Change::Referral(nqn, address, is) => {
+                swap_member(&mut self.referrals, &(nqn.clone(), *address), is);
+            }
+        }
+        self.len -= usize::from(!change.is_removal());
+        change
+    }
+
+    /// Whether the entry that `change` names exists.
+    pub fn has(&self, change: &Change) -> bool {
+        let among = |nqn, has: &dyn Fn(&Members) -> bool| self.members.get(nqn).is_some_and(has);
+        match change {
+            Change::Seed(_) => self.seed.is_some(),
+            Change::Options(group, _) => self.options.contains_key(group),
+            Change::Transport(_) => self.transport.is_some(),
+            Change::Device(name, _) => self.devices.contains_key(name),
+            Change::Controller(name, _) => self.controllers.contains_key(name),
+            Change::Subsystem(nqn, _) => self.members.contains_key(nqn),
+            Change::Host(nqn, host, _) => among(nqn, &|it| it.hosts.contains(host)),
+            Change::Namespace(nqn, id, _) => among(nqn, &|it| it.namespaces.contains_key(id)),
+            Change::Listener(nqn, address, _) => among(nqn, &|it| it.listeners.contains(address)),
+            Change::Referral(nqn, address, _) => self.referrals.contains(&(nqn.clone(), *address)),
+        }
+    }
+
+    /// Every entry, each after those that it needs.
+    pub fn entries(&self) -> Vec<Change> {
+        fn each<K: Clone, V: Clone>(
+            map: &BTreeMap<K, V>,
+            change: fn(K, Option<V>) -> Change,
+        ) -> impl Iterator<Item = Change> {
+            map.iter().map(move |(key, value)| change(key.clone(), Some(value.clone())))
+        }
+        let mut all = Vec::with_capacity(self.len);
+        all.extend(self.seed.clone().map(|seed| Change::Seed(Some(seed))));
+        all.extend(each(&self.options, Change::Options));
+        all.extend(self.transport.clone().map(|it| Change::Transport(Some(it))));
+        all.extend(each(&self.devices, Change::Device));
+        all.extend(each(&self.controllers, Change::Controller));
+        all.extend(each(&self.subsystems, Change::Subsystem));
+        for nqn in self.all_subsystems() {
+            let Members { hosts, namespaces, listeners } = &self.members[&nqn];
+            all.extend(hosts.iter().map(|host| Change::Host(nqn.clone(), host.clone(), true)));
+            all.extend(
+                namespaces
+                    .iter()
+                    .map(|(&id, it)| Change::Namespace(nqn.clone(), id, Some(it.clone()))),
+            );
+            all.extend(listeners.iter().map(|&at| Change::Listener(nqn.clone(), at, true)));
+        }
+        all.extend(self.referrals.iter().map(|(nqn, at)| Change::Referral(nqn.clone(), *at, true)));
+        all
+    }
+
+    /// The removals that must come before the removal `change`, in order.
+    pub fn dependents(&self, change: &Change) -> Vec<Change> {
+        let unexport = |(nqn, id): &(Nqn, u32)| Change::Namespace(nqn.clone(), *id, None);
+        match change {
+            Change::Device(name, None) => {
+                self.exports.get(name).iter().map(|it| unexport(it)).collect()
+            }
+            Change::Controller(name, None) => starting_with(&self.exports, name)
+                .filter(|(device, _)| self.remote(device).is_some_and(|(owner, _)| owner == name))
+                .map(|(_, namespace)| unexport(namespace))
+                .collect(),
+            // Listeners go first, so that no host sees its namespaces vanish one by one.
+            Change::Subsystem(nqn, None) if let Some(it) = self.members.get(nqn) => {
+                let listeners =
+                    it.listeners.iter().map(|&at| Change::Listener(nqn.clone(), at, false));
+                let hosts =
+                    it.hosts.iter().map(|host| Change::Host(nqn.clone(), host.clone(), false));
+                let namespaces = it.namespaces.keys().map(|&id| unexport(&(nqn.clone(), id)));
+                listeners.chain(hosts).chain(namespaces).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn members(&self, nqn: &Nqn) -> Result<&Members> {
+        self.members.get(nqn).ok_or_else(|| self.no_subsystem(nqn))
+    }
+
+    /// A subsystem other than the discovery subsystem.
+    pub fn subsystem(&self, nqn: &Nqn) -> Result<&Subsystem> {
+        self.subsystems.get(nqn).ok_or_else(|| match self.members.contains_key(nqn) {
+            true => Error::invalid("the discovery subsystem admits all, and has only listeners"),
+            false => self.no_subsystem(nqn),
+        })
+    }
+
+    /// The names of all subsystems, that of discovery first.
+    pub fn all_subsystems(&self) -> impl Iterator<Item = Nqn> {
+        [Nqn::discovery()].into_iter().chain(self.subsystems.keys().cloned())
+    }
+
+    /// The UUID that hosts see, if it is known without opening anything.
+    pub fn uuid(&self, namespace: &Namespace) -> Option<Uuid> {
+        let of_device = || self.devices.get(&namespace.device)?.id();
+        namespace.uuid.or(namespace.remote_id).or_else(of_device)
+    }
+
+    pub fn controller(&self, name: &str) -> Result<&Controller> {
+        self.controllers.get(name).ok_or_else(|| {
+            let remedy = suggest(name, near(&self.controllers, &name.into()).map(String::as_str));
+            Error::missing(format!("there is no controller {name}{remedy}"))
+        })
+    }
+
+    /// The controller and the namespace ID that the name of a remote device stands for.
+    pub fn remote<'a>(&self, device: &'a str) -> Option<(&'a str, u32)> {
+        split_remote(device).filter(|(controller, _)| self.controllers.contains_key(*controller))
+    }
+
+    /// The name of the device that has this name or, if it is local, this identity.
+    pub fn device_name<'a>(&'a self, name: &'a str) -> Result<&'a str> {
+        if self.devices.contains_key(name) || self.remote(name).is_some() {
+            return Ok(name);
+        }
+        let named = name.parse().ok().and_then(|id| self.names.get(&id));
+        named.map(String::as_str).ok_or_else(|| {
+            let key = name.to_owned();
+            let remote = near(&self.controllers, &key).map(|name| format!("{name}n1"));
+            let known = Vec::from_iter(near(&self.devices, &key).cloned().chain(remote));
+            let remedy = suggest(name, known.iter().map(String::as_str));
+            Error::missing(format!("there is no device {name}{remedy}"))
+        })
+    }
+
+    /// The first name from `prefix` and the number `from` on that nothing has, and its number.
+    pub fn free_name(&self, prefix: &str, from: usize) -> (String, usize) {
+        let is_free =
+            |it: &str| !self.devices.contains_key(it) && !self.controllers.contains_key(it);
+        let mut names = (from..).map(|number| (format!("{prefix}{number}"), number));
+        names.find(|(name, _)| is_free(name)).unwrap_or_default()
+    }
+
+    fn no_subsystem(&self, nqn: &Nqn) -> Error {
+        let remedy = suggest(nqn.as_str(), near(&self.subsystems, nqn).map(Nqn::as_str));
+        Error::missing(format!("there is no subsystem {nqn}{remedy}"))
+    }
+
+    fn members_mut(&mut self, nqn: &Nqn) -> &mut Members {
+        self.members.entry(nqn.clone()).or_default()
+    }
+}
+
+fn split_remote(device: &str) -> Option<(&str, u32)> {
+    let (controller, digits) = device.rsplit_once('n')?;
+    Some((controller, digits.parse().ok().filter(|_| !digits.starts_with(['0', '+']))?))
+}
+
+fn starting_with<'a, V>(
+    map: &'a BTreeMap<String, V>,
+    controller: &str,
+) -> impl Iterator<Item = (&'a String, &'a V)> + use<'a, V> {
+    map.range(format!("{controller}n0")..format!("{controller}n:"))
+}
+
+/// The keys around `key`. Suggesting from all would make a refusal cost more the more there are.
+fn near<'a, K: Ord, V>(
+    map: &'a BTreeMap<K, V>,
+    key: &K,
+) -> impl Iterator<Item = &'a K> + use<'a, K, V> {
+    const EACH_SIDE: usize = 32;
+    let (before, after) = (map.range(..key).rev(), map.range(key..));
+    before.take(EACH_SIDE).chain(after.take(EACH_SIDE)).map(|(key, _)| key)
+}
+
+fn swap_entry<K: Ord + Clone, V>(map: &mut BTreeMap<K, V>, key: &K, value: &mut Option<V>) {
+    *value = match value.take() {
+        Some(new) => map.insert(key.clone(), new),
+        None => map.remove(key),
+    };
+}
+
+fn swap_member<K: Ord + Clone>(set: &mut BTreeSet<K>, key: &K, is_member: &mut bool) {
+    *is_member = if *is_member { !set.insert(key.clone()) } else { set.remove(key) };
+}

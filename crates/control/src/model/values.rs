@@ -1,0 +1,225 @@
+//! What the model's entries hold.
+
+use ripstop_bdev::Uuid;
+use ripstop_host::{Options, Uri};
+use ripstop_spec::Nqn;
+use ripstop_target::{PortConfig, SubsystemConfig};
+use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// Options as they were given, which are kept only to be shown and saved again.
+pub(crate) type Remarks = serde_json::Map<String, serde_json::Value>;
+
+/// What hosts may ask on every port.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Transport {
+    pub queue_size: u16,
+    pub admin_queue_size: u16,
+    pub io_queues: u16,
+    pub in_capsule_size: u32,
+    pub max_transfer: u32,
+    pub success_flag: bool,
+    pub remarks: Remarks,
+}
+
+impl Default for Transport {
+    fn default() -> Self {
+        let port = PortConfig::default();
+        Self {
+            queue_size: port.queue_size,
+            admin_queue_size: port.admin_queue_size,
+            io_queues: port.io_queues,
+            in_capsule_size: port.in_capsule_size,
+            max_transfer: port.max_transfer,
+            success_flag: port.success_flag,
+            remarks: Remarks::new(),
+        }
+    }
+}
+
+impl Transport {
+    pub fn config(&self) -> PortConfig {
+        let mut port = PortConfig::default();
+        port.queue_size = self.queue_size;
+        port.admin_queue_size = self.admin_queue_size;
+        port.io_queues = self.io_queues;
+        port.in_capsule_size = self.in_capsule_size;
+        port.max_transfer = self.max_transfer;
+        port.max_data_pdu = self.max_transfer;
+        port.success_flag = self.success_flag;
+        port
+    }
+}
+
+/// A local device.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Device {
+    pub backing: Backing,
+    /// A file that has none gets the one that the kernel's target would give it, when it is opened.
+    pub block_size: Option<u32>,
+    /// The identity that the user gave it.
+    pub given_id: Option<Uuid>,
+    /// The identity that it had when it was opened. A file with another is another disk.
+    pub own_id: Option<Uuid>,
+    pub remarks: Remarks,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub(crate) enum Backing {
+    Ram {
+        bytes: u64,
+    },
+    Null {
+        bytes: u64,
+    },
+    File {
+        path: PathBuf,
+        read_only: bool,
+        /// Which of SPDK's two kinds of file it is shown as. They work alike.
+        is_uring: bool,
+    },
+}
+
+impl Device {
+    pub fn new(backing: Backing, block_size: Option<u32>) -> Self {
+        Self { backing, block_size, given_id: None, own_id: None, remarks: Remarks::new() }
+    }
+
+    pub fn id(&self) -> Option<Uuid> {
+        self.given_id.or(self.own_id)
+    }
+}
+
+/// A remote subsystem. Namespace 2 of the controller `Nvme0` is the device `Nvme0n2`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Controller {
+    pub subsystem: Nqn,
+    pub paths: Vec<SocketAddr>,
+    pub host: Nqn,
+    pub host_id: Option<Uuid>,
+    pub header_digest: bool,
+    pub data_digest: bool,
+    pub queues: u16,
+    pub policy: Policy,
+    pub keep_alive: Duration,
+    pub connect_timeout: Duration,
+    pub timeout: Duration,
+    pub fail_after: Duration,
+    pub remarks: Remarks,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Policy {
+    Failover,
+    RoundRobin,
+    QueueDepth,
+}
+
+impl From<Policy> for ripstop_host::Policy {
+    fn from(policy: Policy) -> Self {
+        match policy {
+            Policy::Failover => Self::Failover,
+            Policy::RoundRobin => Self::RoundRobin,
+            Policy::QueueDepth => Self::LeastQueueDepth,
+        }
+    }
+}
+
+impl Controller {
+    pub fn new(subsystem: Nqn, paths: Vec<SocketAddr>, options: Options) -> Self {
+        let mut policies = [Policy::RoundRobin, Policy::QueueDepth].into_iter();
+        Self {
+            subsystem,
+            paths,
+            host: options.host_nqn,
+            host_id: options.host_id,
+            header_digest: options.header_digest,
+            data_digest: options.data_digest,
+            queues: options.queues,
+            policy: policies.find(|&it| options.policy == it.into()).unwrap_or(Policy::Failover),
+            keep_alive: options.keep_alive,
+            connect_timeout: options.connect_timeout,
+            timeout: options.timeout,
+            fail_after: options.fail_after,
+            remarks: Remarks::new(),
+        }
+    }
+
+    /// The model has made sure that there is a path.
+    pub fn uri(&self) -> Uri {
+        let mut uri = Uri::new(self.paths[0], self.subsystem.clone());
+        uri.paths.clone_from(&self.paths);
+        let options = &mut uri.options;
+        options.host_nqn = self.host.clone();
+        options.host_id = self.host_id;
+        options.header_digest = self.header_digest;
+        options.data_digest = self.data_digest;
+        options.queues = self.queues;
+        options.policy = self.policy.into();
+        options.keep_alive = self.keep_alive;
+        options.connect_timeout = self.connect_timeout;
+        options.timeout = self.timeout;
+        options.fail_after = self.fail_after;
+        uri
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Subsystem {
+    pub serial: String,
+    pub model: String,
+    pub allow_any_host: bool,
+    pub max_namespace_id: u32,
+    pub min_controller_id: u16,
+    pub max_controller_id: u16,
+    pub remarks: Remarks,
+}
+
+impl Subsystem {
+    /// One that admits nobody, with the target's defaults.
+    pub fn new(nqn: &Nqn) -> Self {
+        let config = SubsystemConfig::new(nqn.clone());
+        Self {
+            serial: config.serial,
+            model: config.model,
+            allow_any_host: config.allow_any_host,
+            max_namespace_id: config.max_namespace_id,
+            min_controller_id: *config.controller_ids.start(),
+            max_controller_id: *config.controller_ids.end(),
+            remarks: Remarks::new(),
+        }
+    }
+
+    pub fn config(&self, nqn: &Nqn) -> SubsystemConfig {
+        let mut config = SubsystemConfig::new(nqn.clone());
+        config.serial.clone_from(&self.serial);
+        config.model.clone_from(&self.model);
+        config.allow_any_host = self.allow_any_host;
+        config.max_namespace_id = self.max_namespace_id;
+        config.controller_ids = self.min_controller_id..=self.max_controller_id;
+        config
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Namespace {
+    pub device: String,
+    /// By default the device's identity.
+    pub uuid: Option<Uuid>,
+    /// By default the UUID.
+    pub nguid: Option<Uuid>,
+    pub eui64: Option<u64>,
+    pub read_only: bool,
+    /// The identity of a remote device when it was first exported. Another is another disk.
+    pub remote_id: Option<Uuid>,
+    pub remarks: Remarks,
+}

@@ -1,0 +1,162 @@
+//! The devices that are open: local ones, and the namespaces of remote subsystems.
+
+use super::Remote;
+use crate::error::{Context, Error, Result};
+use crate::model::{self, Backing, Controller, Model};
+use ripstop_bdev::{BlockSize, Device, FileOptions, Uuid};
+use ripstop_host::PathStatus;
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, Instant};
+
+#[derive(Default)]
+pub(crate) struct Devices {
+    local: HashMap<String, Device>,
+    pub remotes: HashMap<String, Remote>,
+}
+
+impl Devices {
+    /// The device of that name in `model`, unless it is missing now.
+    pub fn get(&self, name: &str, model: &Model) -> Result<Device> {
+        let Some((controller, id)) = model.remote(name) else {
+            let missing = || format!("device {name} is missing; ripstop_get_missing says why");
+            return self.local.get(name).cloned().ok_or_else(|| Error::missing(missing()));
+        };
+        let found = self.remotes[controller].with(move |session| {
+            let namespace = *session.namespaces().iter().find(|it| it.id == id)?;
+            Some(session.device(&namespace))
+        })?;
+        found.filter(|device| is_distinct(device, model)).ok_or_else(|| {
+            Error::missing(format!(
+                "there is no device {name}: {controller} shows no namespace {id}"
+            ))
+        })
+    }
+
+    /// The name of the device that has this name or identity.
+    pub fn name(&self, name: &str, model: &Model) -> Result<String> {
+        model.device_name(name).map(str::to_owned).or_else(|unknown| {
+            let Ok(id) = name.parse::<Uuid>() else { return Err(unknown) };
+            let remote = model.controllers.keys().flat_map(|it| self.of_controller(it, model));
+            remote.flatten().find(|(_, it)| it.info().id == id).map(|(name, _)| name).ok_or(unknown)
+        })
+    }
+
+    /// The devices that one controller gives.
+    pub fn of_controller(&self, name: &str, model: &Model) -> Result<Vec<(String, Device)>> {
+        let found = self.remotes[name].with(|session| {
+            let namespaces = session.namespaces().to_vec();
+            Vec::from_iter(namespaces.iter().map(|it| (it.id, session.device(it))))
+        })?;
+        let distinct = found.into_iter().filter(|(_, device)| is_distinct(device, model));
+        Ok(distinct.map(|(id, device)| (format!("{name}n{id}"), device)).collect())
+    }
+
+    /// All that are not missing: the local ones by name, then the remote ones.
+    pub fn all(&self, model: &Model) -> Result<Vec<(String, Device)>> {
+        let open = |name: &String| Some((name.clone(), self.local.get(name)?.clone()));
+        let mut all = Vec::from_iter(model.devices.keys().filter_map(open));
+        for name in model.controllers.keys() {
+            all.extend(self.of_controller(name, model)?);
+        }
+        Ok(all)
+    }
+
+    pub fn paths(&self, controller: &str) -> Result<Vec<PathStatus>> {
+        Ok(self.remotes[controller].with(|session| session.paths())?)
+    }
+
+    /// Opens a device and notes in `entry` what it found, or resizes one that is open.
+    pub(super) fn open(
+        &mut self,
+        name: &str,
+        entry: &mut model::Device,
+        model: &Model,
+        patience: Duration,
+    ) -> Result<()> {
+        if let Some(device) = self.local.get(name) {
+            if let Backing::Null { bytes } = entry.backing {
+                device.resize(device.info().block_size.blocks(bytes));
+            }
+            return Ok(());
+        }
+        let block_size = entry.block_size.map(model::block_size).transpose()?;
+        let device = match &entry.backing {
+            Backing::Ram { bytes } => {
+                Device::ram(*bytes, block_size.unwrap_or(BlockSize::DEFAULT))?
+            }
+            Backing::Null { bytes } => {
+                Device::null(*bytes, block_size.unwrap_or(BlockSize::DEFAULT))?
+            }
+            Backing::File { path, read_only, .. } => {
+                let as_the_kernel_would = || {
+                    let file = path.metadata().ok().filter(|file| file.is_file())?;
+                    BlockSize::new(file.blksize().min(4096))
+                };
+                let mut options = FileOptions::default();
+                options.block_size = block_size.or_else(as_the_kernel_would);
+                (options.read_only, options.patience) = (*read_only, patience);
+                Device::file(path, options).context(format!("cannot open {}", path.display()))?
+            }
+        };
+        let info = device.info();
+        entry.own_id = match (&entry.backing, entry.own_id) {
+            (Backing::File { path, .. }, Some(id)) if id != info.id => {
+                return Err(Error::missing(format!(
+                    "{} is another disk than it was; put that one back, or delete the device \
+                     and create it again",
+                    path.display()
+                )));
+            }
+            // A null device has lost nothing, so it is still the same disk.
+            (Backing::Null { .. }, Some(id)) => Some(id),
+            _ => Some(info.id),
+        };
+        entry.block_size = Some(1 << info.block_size.shift());
+        // Only now is it known whether another device is the same disk.
+        model.check_device(name, entry)?;
+        self.local.insert(name.to_owned(), device);
+        Ok(())
+    }
+
+    pub(super) fn close(&mut self, name: &str) {
+        self.local.remove(name);
+    }
+
+    /// Starts a session, or brings its paths and policy into line. It does not wait for them.
+    pub(super) fn attach(&mut self, name: &str, controller: &Controller) -> Result<()> {
+        let Some(remote) = self.remotes.get(name) else {
+            self.remotes.insert(name.to_owned(), Remote::start(controller.uri())?);
+            return Ok(());
+        };
+        let (wanted, policy) = (controller.paths.clone(), controller.policy);
+        Ok(remote.with(move |session| {
+            wanted.iter().for_each(|&address| session.add_path(address));
+            let present = session.paths().into_iter().map(|path| path.address);
+            present.filter(|it| !wanted.contains(it)).for_each(|it| session.remove_path(it));
+            session.set_policy(policy.into());
+        })?)
+    }
+
+    /// Waits for the attempt to connect on one path.
+    pub fn wait_for_path(&self, controller: &str, address: SocketAddr) -> Result<()> {
+        let outcome = self.remotes[controller].until(None, move |session| {
+            let path = session.paths().into_iter().find(|path| path.address == address)?;
+            path.controller.map(|_| Ok(())).or(path.failure.map(Err))
+        })?;
+        outcome.map_err(|cause| std::io::Error::from(cause.at(address)).into())
+    }
+
+    /// Gives the controller of a device until `deadline` to find its namespaces.
+    pub(super) fn wait_for(&self, device: &str, model: &Model, deadline: Instant) {
+        if let Some((controller, _)) = model.remote(device) {
+            self.remotes[controller].wait_for_a_path(Some(deadline)).ok();
+        }
+    }
+}
+
+/// A remote namespace that is one of our own devices is not listed twice.
+fn is_distinct(device: &Device, model: &Model) -> bool {
+    !model.names.contains_key(&device.info().id)
+}

@@ -1,0 +1,137 @@
+//! What runs: the target, its ports and the open devices. It follows the model.
+
+mod devices;
+mod remote;
+
+pub(crate) use devices::Devices;
+pub use remote::Remote;
+
+use crate::error::{Context, Error, Result};
+use crate::model::{Change, Model, Namespace};
+use ripstop_spec::Nqn;
+use ripstop_target::{NamespaceConfig, Port, Subsystem, Target};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+pub(crate) struct Runtime {
+    /// It comes first, because it flushes the devices when it is dropped.
+    pub target: Target,
+    pub subsystems: HashMap<Nqn, Subsystem>,
+    pub devices: Devices,
+    /// Each port, and how many subsystems listen on it.
+    ports: HashMap<SocketAddr, (Port, usize)>,
+    unopened: Vec<SocketAddr>,
+    /// Until when a process that was killed may still hold our files and ports.
+    deadline: Instant,
+}
+
+impl Runtime {
+    pub fn new(target: Target, deadline: Instant) -> Self {
+        let (subsystems, devices, ports, unopened) = Default::default();
+        Self { target, subsystems, devices, ports, unopened, deadline }
+    }
+
+    /// Carries out a change that `model` has passed, and fills in what only opening can tell: a
+    /// disk's identity, or the number that the kernel chose for port 0. If it fails, nothing has
+    /// changed, except that a removal is complete even if its flush failed.
+    pub fn follow(&mut self, change: &mut Change, model: &Model) -> Result<()> {
+        let patience = self.patience();
+        match change {
+            Change::Seed(_) | Change::Options(..) | Change::Transport(_) => {}
+            Change::Device(name, Some(device)) => {
+                self.devices.open(name, device, model, patience)?
+            }
+            Change::Device(name, None) => self.devices.close(name),
+            Change::Controller(name, Some(controller)) => self.devices.attach(name, controller)?,
+            Change::Controller(name, None) => drop(self.devices.remotes.remove(name)),
+            Change::Subsystem(nqn, Some(wanted)) => match self.subsystems.entry(nqn.clone()) {
+                Entry::Occupied(it) => it.get().set_allow_any_host(wanted.allow_any_host),
+                Entry::Vacant(it) => _ = it.insert(self.target.add_subsystem(wanted.config(nqn))?),
+            },
+            Change::Subsystem(nqn, None) => {
+                self.subsystems
+                    .remove(nqn)
+                    .map_or(Ok(()), |it| self.target.remove_subsystem(&it))?;
+            }
+            Change::Host(nqn, host, true) => self.subsystems[nqn].allow_host(host.clone()),
+            Change::Host(nqn, host, false) => self.subsystems[nqn].disallow_host(host),
+            Change::Namespace(nqn, id, Some(it)) => self.export(nqn, *id, it, model)?,
+            Change::Namespace(nqn, id, None) => self.subsystems[nqn].remove_namespace(*id)?,
+            Change::Listener(nqn, address, true) => *address = self.listen(nqn, *address, model)?,
+            Change::Listener(nqn, address, false) => self.stop_listening(nqn, *address),
+            Change::Referral(nqn, at, true) => self.target.add_referral(*at, nqn.clone()),
+            Change::Referral(nqn, at, false) => self.target.remove_referral(*at, nqn),
+        }
+        Ok(())
+    }
+
+    /// Lets hosts in through the new ports. A host takes a refusal or a missing namespace as
+    /// final, so this waits until all that belongs together is in place.
+    pub fn open_ports(&mut self) {
+        for (port, _) in self.unopened.drain(..).filter_map(|address| self.ports.get(&address)) {
+            port.open();
+            tracing::info!("listening on {}", port.address());
+        }
+    }
+
+    pub fn is_bound(&self, address: &SocketAddr) -> bool {
+        self.ports.contains_key(address)
+    }
+
+    pub fn stop(self) -> Result<()> {
+        Ok(self.target.stop()?)
+    }
+
+    fn patience(&self) -> Duration {
+        self.deadline.saturating_duration_since(Instant::now())
+    }
+
+    fn export(&self, nqn: &Nqn, id: u32, namespace: &mut Namespace, model: &Model) -> Result<()> {
+        let name = &namespace.device;
+        self.devices.wait_for(name, model, self.deadline);
+        let device = self.devices.get(name, model)?;
+        if model.remote(name).is_some()
+            && *namespace.remote_id.get_or_insert(device.info().id) != device.info().id
+        {
+            let remedy = "put that one back, or remove the namespace and add it again";
+            return Err(Error::missing(format!("{name} is another disk than it was; {remedy}")));
+        }
+        let mut config = NamespaceConfig::default();
+        config.id = Some(id);
+        config.uuid = model.uuid(namespace);
+        config.nguid = namespace.nguid.map(|nguid| nguid.into_bytes());
+        config.eui64 = namespace.eui64.map(u64::to_be_bytes);
+        config.read_only = namespace.read_only;
+        let added = self.subsystems[nqn].add_namespace(&device, config);
+        added.map(drop).context(format!("cannot export {name}"))
+    }
+
+    fn listen(&mut self, nqn: &Nqn, mut address: SocketAddr, model: &Model) -> Result<SocketAddr> {
+        if !self.is_bound(&address) {
+            let mut config = model.transport.clone().unwrap_or_default().config();
+            config.patience = self.patience();
+            let port = self.target.bind(address, config)?;
+            address.set_port(port.address().port());
+            self.ports.insert(address, (port, 0));
+            self.unopened.push(address);
+        }
+        if let Some((port, users)) = self.ports.get_mut(&address) {
+            *users += 1;
+            // Discovery is on every port, so its listener only keeps the port open.
+            self.subsystems.get(nqn).inspect(|subsystem| subsystem.add_port(port));
+        }
+        Ok(address)
+    }
+
+    fn stop_listening(&mut self, nqn: &Nqn, address: SocketAddr) {
+        let Entry::Occupied(mut entry) = self.ports.entry(address) else { return };
+        let (port, users) = entry.get_mut();
+        self.subsystems.get(nqn).inspect(|subsystem| subsystem.remove_port(port));
+        *users -= 1;
+        if *users == 0 {
+            entry.remove().0.close();
+        }
+    }
+}

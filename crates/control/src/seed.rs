@@ -1,0 +1,227 @@
+//! What a process is started with: a file, devices to export, or both.
+
+use crate::error::{Context, Error, Result};
+use crate::model::{Backing, Change, Controller, Device, Model, Namespace, Subsystem, Transport};
+use crate::setup::Setup;
+use crate::{ConfigFile, methods};
+use ripstop_bdev::{BlockSize, identity};
+use ripstop_host::{Cause, Uri};
+use ripstop_spec::Nqn;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+/// Devices to export as namespaces 1, 2, ... of one subsystem.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Export {
+    /// Without any, there is no subsystem, and the addresses offer discovery alone.
+    pub devices: Vec<Source>,
+    /// In bytes. By default 512, or a block device's own.
+    pub block_size: Option<u32>,
+    /// Refuses writes.
+    pub read_only: bool,
+    /// Where to listen.
+    pub listen: Vec<SocketAddr>,
+    /// By default derived from the first device.
+    pub nqn: Option<Nqn>,
+    /// Who is admitted.
+    pub hosts: Vec<Nqn>,
+    /// Admits everybody.
+    pub allow_any_host: bool,
+}
+
+/// A device of an [`Export`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source(Place);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Place {
+    Ram(u64),
+    Null(u64),
+    File(PathBuf),
+    Remote(Box<Controller>, Option<u32>),
+}
+
+impl Source {
+    /// A RAM disk of `bytes`.
+    pub fn ram(bytes: u64) -> Self {
+        Self(Place::Ram(bytes))
+    }
+
+    /// A null device of `bytes`.
+    pub fn null(bytes: u64) -> Self {
+        Self(Place::Null(bytes))
+    }
+
+    /// A file or a block device that exists.
+    pub fn file(path: &Path) -> io::Result<Self> {
+        Ok(Self(Place::File(std::path::absolute(path)?)))
+    }
+
+    /// A remote namespace.
+    pub fn remote(uri: &Uri) -> Self {
+        let controller =
+            Controller::new(uri.subsystem.clone(), uri.paths.clone(), uri.options.clone());
+        Self(Place::Remote(controller.into(), uri.namespace))
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Place::Ram(bytes) => write!(f, "ram:{bytes}"),
+            Place::Null(bytes) => write!(f, "null:{bytes}"),
+            Place::File(path) => path.display().fmt(f),
+            Place::Remote(controller, _) => controller.subsystem.fmt(f),
+        }
+    }
+}
+
+/// What the state began with. Calls change the model afterwards, so a later start that is given
+/// the same is told by this.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Seed {
+    file: Vec<Change>,
+    export: Option<Export>,
+}
+
+impl Setup {
+    /// Fills an empty model, or makes sure that a stored one began the same way.
+    pub fn seed(
+        &mut self,
+        file: Option<&ConfigFile>,
+        export: Option<&Export>,
+    ) -> Result<Option<Nqn>> {
+        let in_file = file.map(ConfigFile::model).transpose()?.unwrap_or_default();
+        let seed = Seed { file: in_file.entries(), export: export.cloned() };
+        let mut exported = None;
+        if self.model.len == 0 {
+            file.map_or(Ok(()), |file| file.load(self))?;
+            exported = export.map(|export| self.export(export)).transpose()?.flatten();
+        } else if self.model.seed.as_deref() == Some(&seed) {
+            return Ok(None);
+        } else if export.is_some() || !says_the_same(&in_file, &self.model) {
+            let reason = difference(self.model.seed.as_deref(), &seed);
+            return Err(Error::invalid(format!(
+                "the state has a configuration already, and {reason}; start with --state alone \
+                 and change it with `ripstop rpc`, or choose an empty folder"
+            )));
+        }
+        self.set(Change::Seed(Some(seed.into())))?;
+        Ok(exported)
+    }
+
+    /// Returns the name of the subsystem, if there is one.
+    fn export(&mut self, export: &Export) -> Result<Option<Nqn>> {
+        let open =
+            |source| self.open_source(source, export).context(format!("cannot export {source}"));
+        let names = export.devices.iter().map(open).collect::<Result<Vec<_>>>()?;
+        let nqn = match (names.first(), &export.nqn) {
+            (None, _) => None,
+            (_, Some(nqn)) => Some(nqn.clone()),
+            (Some(first), None) => {
+                let id = self.runtime()?.devices.get(first, &self.model)?.info().id;
+                Some(Nqn::from_uuid(identity::derive("subsystem", &[id.as_bytes()]).into_bytes()))
+            }
+        };
+        if let Some(nqn) = &nqn {
+            let subsystem =
+                Subsystem { allow_any_host: export.allow_any_host, ..Subsystem::new(nqn) };
+            self.add(Change::Subsystem(nqn.clone(), Some(subsystem)))?;
+            for host in &export.hosts {
+                self.set(Change::Host(nqn.clone(), host.clone(), true))?;
+            }
+            for ((id, device), source) in (1..).zip(names).zip(&export.devices) {
+                let namespace =
+                    Namespace { device, read_only: export.read_only, ..Namespace::default() };
+                self.add(Change::Namespace(nqn.clone(), id, Some(namespace)))
+                    .context(format!("cannot export {source}"))?;
+            }
+        }
+        if self.model.transport.is_none() {
+            self.add(Change::Transport(Some(Transport::default())))?;
+        }
+        for &address in &export.listen {
+            self.add(Change::Listener(nqn.clone().unwrap_or_else(Nqn::discovery), address, true))?;
+        }
+        Ok(nqn)
+    }
+
+    /// Adds what gives a device, and returns the device's name.
+    fn open_source(&mut self, source: &Source, export: &Export) -> Result<String> {
+        let Export { mut block_size, read_only, .. } = *export;
+        let (prefix, backing) = match source.0.clone() {
+            Place::Ram(bytes) => ("Malloc", Backing::Ram { bytes }),
+            Place::Null(bytes) => ("Null", Backing::Null { bytes }),
+            Place::File(path) => {
+                block_size =
+                    block_size.or(path.is_file().then_some(1 << BlockSize::DEFAULT.shift()));
+                ("Aio", Backing::File { path, read_only, is_uring: false })
+            }
+            Place::Remote(controller, id) => return self.open_remote(*controller, id, block_size),
+        };
+        let (name, _) = self.model.free_name(prefix, 0);
+        self.add(Change::Device(name.clone(), Some(Device::new(backing, block_size))))?;
+        Ok(name)
+    }
+
+    fn open_remote(
+        &mut self,
+        controller: Controller,
+        id: Option<u32>,
+        block_size: Option<u32>,
+    ) -> Result<String> {
+        let (name, _) = self.model.free_name("Nvme", 0);
+        self.add(Change::Controller(name.clone(), Some(controller)))?;
+        let devices = &self.runtime()?.devices;
+        devices.remotes[&name].wait_for_a_path(None)?;
+        let namespace = devices.remotes[&name].with(move |session| {
+            let first = session.paths()[0].address;
+            let found = session.namespaces().iter().find(|it| id.is_none_or(|id| id == it.id));
+            found.copied().ok_or_else(|| io::Error::from(Cause::NoNamespace(id).at(first)))
+        })??;
+        let own = namespace.info.block_size;
+        match block_size {
+            Some(bytes) if bytes as usize != own.get() => {
+                Err(Error::invalid(format!("it has {own}-byte blocks; leave out --block-size")))
+            }
+            _ => Ok(format!("{name}n{}", namespace.id)),
+        }
+    }
+}
+
+/// Whether the file is what `save_config` would write now.
+fn says_the_same(file: &Model, stored: &Model) -> bool {
+    methods::save(file) == methods::save(stored)
+}
+
+fn difference(old: Option<&Seed>, new: &Seed) -> String {
+    let Some(old) = old else { return "it was not made from devices or a file".into() };
+    if old.export != new.export {
+        let [old, new] = [old, new].map(|it| serde_json::to_value(&it.export).unwrap_or_default());
+        let mut fields = old.as_object().into_iter().flatten().filter(|_| !new.is_null());
+        return match fields.find(|(name, value)| new[name] != **value) {
+            Some((name, value)) => format!("it began with {name} {value}, not {}", new[name]),
+            None if old.is_null() => "it began without devices".into(),
+            None => format!("it began with the devices {}", old["devices"]),
+        };
+    }
+    let mut before = HashMap::<_, _>::from_iter(old.file.iter().map(|it| (it.to_string(), it)));
+    for entry in &new.file {
+        match before.remove(&entry.to_string()) {
+            None => return format!("the file adds {entry} to what it began with"),
+            Some(old) if old != entry => return format!("{entry} was different when it began"),
+            Some(_) => {}
+        }
+    }
+    format!(
+        "the file lacks {}, which it began with",
+        before.keys().min().map_or("", String::as_str)
+    )
+}

@@ -1,0 +1,164 @@
+//! Keeps the model, what runs and what is stored in step.
+//!
+//! Changes are made in a transaction. What is added takes effect at once, because opening it may
+//! fail, and is taken away again if anything does. What is removed goes only once that is stored,
+//! because a RAM disk that has gone cannot be put back.
+
+use crate::error::{Context, Error, Result};
+use crate::model::{Change, Model};
+use crate::runtime::Runtime;
+use crate::store::Store;
+use rustix::io::Errno;
+use std::mem;
+
+/// By default it runs nothing and stores nothing, which is enough to check a file.
+#[derive(Default)]
+pub(crate) struct Setup {
+    pub model: Model,
+    pub runtime: Option<Runtime>,
+    store: Option<Store>,
+    /// The stored entries that could not be brought up, in the model's order.
+    pub missing: Vec<Missing>,
+    /// Whether hosts are let in.
+    pub is_open: bool,
+    /// Whether the calls come from a file.
+    pub is_loading: bool,
+    /// No RAM disk with a lower number is named by default.
+    pub next_ram_number: usize,
+    /// The changes of the transaction, and the change that undoes each.
+    changes: Vec<Change>,
+    undo: Vec<Change>,
+}
+
+pub(crate) struct Missing {
+    pub name: String,
+    pub reason: String,
+    entry: Change,
+}
+
+impl Setup {
+    /// Brings up what it can of a stored model, and keeps the rest for [`retry`](Self::retry).
+    pub fn start(runtime: Runtime, stored: Option<(Store, Model)>) -> Result<Self> {
+        let (store, model) = stored.unzip();
+        let model = model.unwrap_or_default();
+        let entries = model.entries();
+        let mut setup = Self { model, runtime: Some(runtime), store, ..Self::default() };
+        for entry in entries {
+            let may_wait =
+                matches!(entry, Change::Device(..) | Change::Namespace(..) | Change::Listener(..));
+            match setup.bring_up(entry.clone()) {
+                Err(error) if may_wait => {
+                    tracing::warn!("{entry} is kept, and will be tried again: {error}");
+                    let (name, reason) = (entry.to_string(), error.to_string());
+                    setup.missing.push(Missing { name, reason, entry });
+                }
+                result => result.context(format!("cannot restore {entry}"))?,
+            }
+        }
+        Ok(setup)
+    }
+
+    /// Tries once more to bring up what is missing.
+    pub fn retry(&mut self) {
+        for mut missing in mem::take(&mut self.missing) {
+            match self.bring_up(missing.entry.clone()) {
+                Ok(()) => tracing::info!("{} is up", missing.name),
+                Err(error) => {
+                    missing.reason = error.to_string();
+                    self.missing.push(missing);
+                }
+            }
+        }
+        self.open_ports();
+    }
+
+    /// Lets hosts in.
+    pub fn open(&mut self) {
+        self.is_open = true;
+        self.open_ports();
+    }
+
+    pub fn runtime(&self) -> Result<&Runtime> {
+        self.runtime.as_ref().ok_or_else(|| Error::failed(Errno::SHUTDOWN, "nothing is running"))
+    }
+
+    /// Runs `work`. Its changes are all made and stored, or none is.
+    pub fn transact<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let done = work(self).and_then(|answer| match &mut self.store {
+            Some(store) if !self.changes.is_empty() => {
+                store.commit(&self.changes, &self.model).map(|()| answer)
+            }
+            _ => Ok(answer),
+        });
+        let (changes, undo) = (mem::take(&mut self.changes), mem::take(&mut self.undo));
+        if done.is_err() {
+            for (change, mut undo) in changes.iter().zip(undo).rev() {
+                if !change.is_removal() {
+                    self.follow(&mut undo).unwrap_or_else(|error| tracing::error!("{error}"));
+                }
+                self.model.swap(undo);
+            }
+            return done;
+        }
+        // One flush that fails must not keep the rest from going.
+        let removals = changes.into_iter().filter(Change::is_removal);
+        let results = Vec::from_iter(removals.map(|removal| self.take_down(removal)));
+        self.open_ports();
+        results.into_iter().collect::<Result<()>>().and(done)
+    }
+
+    /// Adds an entry that must not exist yet.
+    pub fn add(&mut self, entry: Change) -> Result<()> {
+        if self.model.has(&entry) {
+            let remedy = match entry {
+                Change::Device(..) | Change::Controller(..) => "; choose another name",
+                Change::Subsystem(..) => "; choose another NQN",
+                Change::Namespace(..) => "; choose another ID",
+                _ => "",
+            };
+            return Err(Error::failed(Errno::EXIST, format!("{entry} already exists{remedy}")));
+        }
+        self.set(entry)
+    }
+
+    /// Removes an entry, and first all that need it.
+    pub fn remove(&mut self, removal: Change) -> Result<()> {
+        self.model.dependents(&removal).into_iter().try_for_each(|it| self.set(it))?;
+        self.set(removal)
+    }
+
+    /// Makes any change.
+    pub fn set(&mut self, mut change: Change) -> Result<()> {
+        self.model.check(&change)?;
+        if !change.is_removal() {
+            self.follow(&mut change)?;
+        }
+        self.undo.push(self.model.swap(change.clone()));
+        self.changes.push(change);
+        Ok(())
+    }
+
+    fn follow(&mut self, change: &mut Change) -> Result<()> {
+        self.runtime.as_mut().map_or(Ok(()), |runtime| runtime.follow(change, &self.model))
+    }
+
+    fn bring_up(&mut self, mut entry: Change) -> Result<()> {
+        self.follow(&mut entry)?;
+        // A RAM disk has a new identity, which is not worth storing.
+        self.model.swap(entry);
+        Ok(())
+    }
+
+    fn take_down(&mut self, mut removal: Change) -> Result<()> {
+        let name = removal.to_string();
+        match self.missing.iter().position(|missing| missing.name == name) {
+            Some(position) => drop(self.missing.remove(position)),
+            None => self.follow(&mut removal).context(format!("{name} is gone, but"))?,
+        }
+        Ok(())
+    }
+
+    fn open_ports(&mut self) {
+        self.runtime.iter_mut().filter(|_| self.is_open).for_each(Runtime::open_ports);
+    }
+}
