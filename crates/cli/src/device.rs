@@ -2,9 +2,10 @@
 
 use crate::remote::Remote;
 use crate::size;
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use ripstop_bdev::{BlockSize, Device, FileOptions, OpenError};
+use ripstop_control::Source;
 use ripstop_host::Uri;
 use ripstop_spec::Nqn;
 use std::ffi::OsString;
@@ -76,6 +77,18 @@ impl DeviceName {
         this.is_some() && this == other
     }
 
+    /// The same, for a target to open.
+    pub fn source(&self) -> anyhow::Result<Source> {
+        Ok(match &self.kind {
+            Kind::File => {
+                Source::file(&self.written).with_context(|| format!("cannot open {self}"))?
+            }
+            Kind::Ram(bytes) => Source::ram(*bytes),
+            Kind::Null(bytes) => Source::null(*bytes),
+            Kind::Remote(uri) => Source::remote(uri),
+        })
+    }
+
     pub fn open(&self, options: FileOptions) -> anyhow::Result<Device> {
         let block_size = options.block_size.unwrap_or(BlockSize::DEFAULT);
         let opened = match self.kind {
@@ -83,14 +96,8 @@ impl DeviceName {
             Kind::Ram(bytes) => Device::ram(bytes, block_size),
             Kind::Null(bytes) => Device::null(bytes, block_size),
             Kind::Remote(ref uri) => {
-                let device =
-                    Remote::connect(uri).with_context(|| format!("cannot open {self}"))?.device;
-                let own = device.info().block_size;
-                ensure!(
-                    own == options.block_size.unwrap_or(own),
-                    "{self} has {own}-byte blocks; leave out --block-size"
-                );
-                return Ok(device);
+                let remote = Remote::connect(uri).with_context(|| format!("cannot open {self}"))?;
+                return Ok(remote.device);
             }
         };
         let explain = |error| match error {

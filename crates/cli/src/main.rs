@@ -2,22 +2,27 @@
 
 #![forbid(unsafe_code)]
 
+mod check;
 mod copy;
 mod device;
 mod discover;
 mod guard;
-mod hints;
 mod identify;
 mod output;
 mod perf;
 mod remote;
+mod rpc;
 mod serve;
 mod size;
+mod socket;
 
 use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
+use tracing::Level;
 use tracing_appender::non_blocking::{NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::filter::dynamic_filter_fn;
+use tracing_subscriber::prelude::*;
 
 /// How many log lines may wait for standard error before more are dropped.
 const LOG_BACKLOG: usize = 1024;
@@ -34,6 +39,10 @@ struct Arguments {
 enum Command {
     /// Export devices over NVMe/TCP
     Serve(Box<serve::Arguments>),
+    /// Call a running target, as SPDK's rpc.py does
+    Rpc(rpc::Arguments),
+    /// Validate a configuration file, and start nothing
+    Check(check::Arguments),
     /// List the subsystems that a target offers
     Discover(Box<discover::Arguments>),
     /// Describe a device
@@ -52,6 +61,8 @@ fn main() -> ExitCode {
     let log = start_log();
     let result = match arguments.command {
         Command::Serve(arguments) => serve::run(&arguments),
+        Command::Rpc(arguments) => rpc::run(&arguments),
+        Command::Check(arguments) => check::run(&arguments),
         Command::Discover(arguments) => discover::run(&arguments),
         Command::Identify(arguments) => identify::run(&arguments),
         Command::Copy(arguments) => copy::run(&arguments),
@@ -60,35 +71,43 @@ fn main() -> ExitCode {
     drop(log);
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
+        Err(error) => error.downcast_ref().map(reject).unwrap_or_else(|| {
             eprintln!("ripstop: {error:#}");
             ExitCode::FAILURE
-        }
+        }),
     }
 }
 
 /// Reports a bad command line in one line, as other errors are. Help is left to clap.
 fn reject(error: &clap::Error) -> ExitCode {
+    if !error.to_string().starts_with("error: ") {
+        error.exit();
+    }
+    eprintln!("ripstop: {}", one_line(error));
+    ExitCode::from(2)
+}
+
+fn one_line(error: &clap::Error) -> String {
     let text = error.to_string();
-    let Some(text) = text.strip_prefix("error: ") else { error.exit() };
     // The paragraphs are the fault, any tips, the usage, and a pointer to --help.
-    let mut paragraphs = text.split("\n\n").map(str::trim);
+    let mut paragraphs = text.trim_start_matches("error: ").split("\n\n").map(str::trim);
     let fault = paragraphs.next().unwrap_or_default();
     let fault = fault.lines().map(str::trim).collect::<Vec<_>>().join(" ");
     let tip = paragraphs.next().and_then(|tips| tips.lines().next()?.strip_prefix("tip: "));
     match tip.filter(|tip| tip.contains("similar")) {
         // Our own parsers give the remedy.
-        _ if error.kind() == ErrorKind::ValueValidation => eprintln!("ripstop: {fault}"),
-        Some(tip) => eprintln!("ripstop: {fault}; {tip}"),
-        None => eprintln!("ripstop: {fault}; see --help"),
+        _ if error.kind() == ErrorKind::ValueValidation => fault,
+        Some(tip) => format!("{fault}; {tip}"),
+        None => format!("{fault}; see --help"),
     }
-    ExitCode::from(2)
 }
 
 /// Logs through a thread, so that a standard error that nobody reads cannot block a core.
 fn start_log() -> WorkerGuard {
     let (writer, guard) =
         NonBlockingBuilder::default().buffered_lines_limit(LOG_BACKLOG).finish(std::io::stderr());
-    tracing_subscriber::fmt().with_writer(writer).with_target(false).init();
+    let format = tracing_subscriber::fmt().with_writer(writer).with_target(false);
+    let is_wanted = dynamic_filter_fn(|event, _| *event.level() <= ripstop_control::log_level());
+    format.with_max_level(Level::TRACE).finish().with(is_wanted).init();
     guard
 }

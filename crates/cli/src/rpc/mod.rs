@@ -1,0 +1,174 @@
+//! `ripstop rpc`.
+
+mod files;
+
+use crate::{one_line, output, socket};
+use anyhow::{Context, anyhow, bail};
+use clap::{CommandFactory, Parser};
+use ripstop_control::command_line;
+use ripstop_jsonrpc::Client;
+use serde_json::{Value, json};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+
+#[derive(clap::Args)]
+#[command(after_long_help = all_commands())]
+pub struct Arguments {
+    /// The target's RPC socket [default: this user's, then root's, then SPDK's]
+    #[arg(short, long)]
+    socket: Option<PathBuf>,
+
+    /// How long to wait for each reply [default: for ever]
+    #[arg(short, long, value_name = "SECONDS", value_parser = crate::perf::seconds)]
+    timeout: Option<Duration>,
+
+    /// How often to try again to connect, five times a second
+    #[arg(short, long, value_name = "N", default_value_t = 0)]
+    retries: u32,
+
+    /// Print each request, and send nothing
+    #[arg(long, alias = "dry_run")]
+    dry_run: bool,
+
+    /// Print each request too, on standard error
+    #[arg(short)]
+    verbose: bool,
+
+    /// A method and its arguments, as SPDK's rpc.py takes them; METHOD --help shows them. Without
+    /// one, each line of standard input is a call
+    #[arg(value_name = "METHOD", trailing_var_arg = true)]
+    words: Vec<String>,
+}
+
+enum Step {
+    Call(&'static str, Option<Value>),
+    File(files::Command),
+}
+
+fn all_commands() -> String {
+    let files = files::Command::command();
+    let lines = files
+        .get_subcommands()
+        .map(|it| format!("  {:34}  {}\n", it.get_name(), it.get_about().unwrap_or_default()));
+    format!("Files:\n{}\n{}", String::from_iter(lines), command_line::overview())
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
+    let mut caller = Caller { arguments, client: None };
+    if let Some((name, rest)) = arguments.words.split_first() {
+        return caller.take(Step::parse(name, rest)?);
+    }
+    if io::stdin().is_terminal() {
+        bail!("name a method, or give a script on standard input; --help lists the methods");
+    }
+    let script = io::read_to_string(io::stdin()).context("cannot read the script")?;
+    // All lines are read first, so that a slip in the last one leaves nothing half done.
+    for (number, step) in parse_script(&script)? {
+        caller.take(step).with_context(|| format!("line {number}"))?;
+    }
+    Ok(())
+}
+
+/// Each step, with its line. A backslash at the end of a line joins the next to it.
+fn parse_script(script: &str) -> anyhow::Result<Vec<(usize, Step)>> {
+    let mut steps = Vec::new();
+    let mut lines = (1..).zip(script.trim_start_matches('\u{feff}').lines().map(str::trim));
+    while let Some((number, line)) = lines.next() {
+        let mut line = line.to_owned();
+        while !line.starts_with('#') && line.ends_with('\\') {
+            line.pop();
+            line.extend(lines.next().map(|(_, next)| next));
+        }
+        let words =
+            shlex::split(&line).with_context(|| format!("line {number}: a quote is not closed"))?;
+        if let Some((name, rest)) = words.split_first() {
+            let step = Step::parse(name, rest)
+                .map_err(|error| anyhow!("line {number}: {}", one_line(&error)));
+            steps.push((number, step?));
+        }
+    }
+    Ok(steps)
+}
+
+impl Step {
+    fn parse(name: &str, arguments: &[String]) -> Result<Self, clap::Error> {
+        if <files::Command as clap::Subcommand>::has_subcommand(name) {
+            let words =
+                ["ripstop rpc", name].into_iter().chain(arguments.iter().map(String::as_str));
+            return files::Command::try_parse_from(words).map(Self::File);
+        }
+        command_line::parse(name, arguments).map(|(method, params)| Self::Call(method, params))
+    }
+}
+
+/// Makes calls over one connection.
+struct Caller<'a> {
+    arguments: &'a Arguments,
+    client: Option<Client>,
+}
+
+impl Caller<'_> {
+    /// Prints what rpc.py would: nothing for a plain success, and names without quotes.
+    fn take(&mut self, step: Step) -> anyhow::Result<()> {
+        let (method, params) = match step {
+            Step::Call(method, params) => (method, params),
+            Step::File(command) => return command.run(self),
+        };
+        match self.call(method, params)? {
+            Value::Bool(true) | Value::Null => Ok(()),
+            Value::String(name) => output::print(name),
+            Value::Array(names) if method == "bdev_nvme_attach_controller" => {
+                output::print(Vec::from_iter(names.iter().filter_map(Value::as_str)).join(" "))
+            }
+            other => output::print(other),
+        }
+    }
+
+    fn call(&mut self, method: &str, params: Option<Value>) -> anyhow::Result<Value> {
+        let request = || {
+            params
+                .as_ref()
+                .map_or(json!({"method": method}), |it| json!({"method": method, "params": it}))
+        };
+        if self.arguments.dry_run {
+            return output::print(request()).map(|()| Value::Null);
+        }
+        if self.arguments.verbose {
+            output::note(request());
+        }
+        let client = match &mut self.client {
+            Some(client) => client,
+            vacant => vacant.insert(connect(self.arguments)?),
+        };
+        let reply = client.call(method, params.as_ref()).with_context(|| method.to_owned())?;
+        reply.map_err(|failure| anyhow!("{method}: {} (code {})", failure.message, failure.code))
+    }
+}
+
+fn connect(arguments: &Arguments) -> anyhow::Result<Client> {
+    let paths = arguments.socket.clone().map_or_else(socket::for_client, |path| vec![path]);
+    let timeout = arguments.timeout.filter(|timeout| !timeout.is_zero());
+    let is_absent = |error: &io::Error| {
+        matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)
+    };
+    let mut obstacle = None;
+    for attempt in 0..=arguments.retries {
+        thread::sleep(if attempt == 0 { Duration::ZERO } else { RETRY_INTERVAL });
+        for path in &paths {
+            match Client::connect(path, timeout) {
+                Ok(client) => return Ok(client),
+                Err(error) if is_absent(&error) => {}
+                Err(error) => obstacle = obstacle.or(Some(error)),
+            }
+        }
+    }
+    let tried = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(" or ");
+    let absent = || {
+        anyhow!("no target listens on {tried}; start `ripstop serve`, or give its socket with -s")
+    };
+    Err(obstacle.map_or_else(absent, Into::into))
+}

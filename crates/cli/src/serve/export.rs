@@ -1,0 +1,139 @@
+//! The devices on the command line, and who may reach them where.
+
+use crate::device::DeviceName;
+use crate::size;
+use anyhow::{bail, ensure};
+use ripstop_bdev::{BlockSize, FileOptions};
+use ripstop_control::Export;
+use ripstop_spec::Nqn;
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::Path;
+
+const DEFAULT_PORT: u16 = 4420;
+
+#[derive(clap::Args)]
+#[group(id = "export")]
+pub struct Arguments {
+    /// What to export, as namespaces 1, 2, ...: a file, a block device, ram:SIZE, null:SIZE or
+    /// nvme+tcp://HOST[:PORT]/NQN
+    #[arg(value_name = "DEVICE", value_parser = DeviceName::parser())]
+    pub devices: Vec<DeviceName>,
+
+    /// Create a missing file, sparse, with this size, such as 64M. An existing file keeps its size
+    #[arg(long, value_parser = size::parse, allow_hyphen_values = true)]
+    size: Option<u64>,
+
+    /// Bytes per block [default: 512, or a block device's own]
+    #[arg(long, value_name = "N", value_parser = size::parse_block_size)]
+    block_size: Option<BlockSize>,
+
+    /// Refuse writes
+    #[arg(long)]
+    read_only: bool,
+
+    /// Where to listen; repeatable. Beyond loopback, say who may connect [default: 127.0.0.1:4420]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = parse_address)]
+    listen: Vec<SocketAddr>,
+
+    /// The name of the subsystem [default: derived from the first device]
+    #[arg(long)]
+    nqn: Option<Nqn>,
+
+    /// Admit the host with this NQN, and no host that is not named; repeatable
+    #[arg(long, value_name = "NQN")]
+    allow_host: Vec<Nqn>,
+
+    /// Admit every host that can reach the port
+    #[arg(long, conflicts_with = "allow_host")]
+    allow_any_host: bool,
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.strip_prefix("tcp://").unwrap_or(text);
+    let bare =
+        text.trim_matches(['[', ']']).parse().ok().map(|ip| SocketAddr::new(ip, DEFAULT_PORT));
+    bare.or_else(|| text.to_socket_addrs().ok()?.min())
+        .ok_or("write an address and a port, such as 127.0.0.1:4420 or [::1]:4420")
+}
+
+impl Arguments {
+    /// What is to be exported, unless that would open the devices to hosts that nobody chose.
+    pub fn describe(&self) -> anyhow::Result<Option<Export>> {
+        let is_guarded = self.allow_any_host || !self.allow_host.is_empty();
+        if let Some(open) =
+            self.listen.iter().find(|address| !is_guarded && !address.ip().is_loopback())
+        {
+            bail!(
+                "other machines can reach {open}; add --allow-host NQN for each host \
+                 (`nvme show-hostnqn` prints it there), or --allow-any-host"
+            );
+        }
+        if self.devices.is_empty() {
+            // Somebody could believe that these hold for a file or the state.
+            ensure!(
+                !self.read_only
+                    && self.allow_host.is_empty()
+                    && self.block_size.is_none()
+                    && self.nqn.is_none(),
+                "--read-only, --allow-host, --block-size and --nqn are for the devices on the \
+                 command line; name a DEVICE, or leave them out"
+            );
+            if self.listen.is_empty() {
+                return Ok(None);
+            }
+        }
+        let mut export = Export::default();
+        export.devices = self.devices.iter().map(DeviceName::source).collect::<Result<_, _>>()?;
+        export.block_size = self.block_size.map(|size| 1 << size.shift());
+        export.read_only = self.read_only;
+        export.listen = match self.listen[..] {
+            [] => vec![(Ipv4Addr::LOCALHOST, DEFAULT_PORT).into()],
+            _ => self.listen.clone(),
+        };
+        export.nqn = self.nqn.clone();
+        export.hosts = self.allow_host.clone();
+        // Without a list, this was asked for or all is loopback.
+        export.allow_any_host = self.allow_host.is_empty();
+        Ok(Some(export))
+    }
+
+    /// Creates the files that are missing, and makes sure that each local device can be opened.
+    pub fn prepare(&self) -> anyhow::Result<NewFiles<'_>> {
+        let mut new_files = NewFiles::default();
+        let mut options = FileOptions::default();
+        options.create = self.size;
+        options.block_size = self.block_size;
+        options.read_only = self.read_only;
+        for (index, name) in self.devices.iter().enumerate().filter(|(_, it)| it.uri().is_none()) {
+            // Opening it twice would wait for our own lock, and then blame another process.
+            if let Some(twin) = self.devices[..index].iter().find(|it| it.is_same_file(name)) {
+                bail!("cannot export {name}: it is the same file as {twin}; name it once");
+            }
+            let missing = name.path().filter(|path| matches!(path.try_exists(), Ok(false)));
+            let bytes = name.open(options)?.info().bytes();
+            new_files.0.extend(missing);
+            if name.is_file() && self.size.is_some_and(|size| size != bytes) {
+                tracing::warn!("{name} exists and keeps its size; --size only creates");
+            }
+        }
+        Ok(new_files)
+    }
+}
+
+/// Files that were created for this start, and that go again if it fails.
+#[derive(Default)]
+pub struct NewFiles<'a>(Vec<&'a Path>);
+
+impl NewFiles<'_> {
+    pub fn keep(mut self) {
+        self.0.clear();
+    }
+}
+
+impl Drop for NewFiles<'_> {
+    fn drop(&mut self) {
+        for path in &self.0 {
+            std::fs::remove_file(path).ok();
+        }
+    }
+}
