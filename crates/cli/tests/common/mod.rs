@@ -30,7 +30,8 @@ pub fn eventually<T>(patience: Duration, mut poll: impl FnMut() -> Option<T>) ->
 
 /// `ripstop serve` in `folder`, with `arguments` split at spaces.
 ///
-/// Unless they name an address, it gets a free port: the default one may be somebody's.
+/// Unless they say otherwise, it gets a free port and no RPC socket: the default ones may be
+/// somebody's.
 pub fn serve(folder: &Path, arguments: &str) -> Command {
     serve_with(RIPSTOP, folder, arguments)
 }
@@ -41,6 +42,9 @@ pub fn serve_with(program: &str, folder: &Path, arguments: &str) -> Command {
     command.current_dir(folder).arg("serve");
     if !arguments.contains("--listen") {
         command.args(["--listen", "127.0.0.1:0"]);
+    }
+    if !arguments.split_whitespace().any(|word| word == "-r" || word.contains("rpc-socket")) {
+        command.arg("--no-rpc-socket");
     }
     command.args(arguments.split_whitespace());
     command
