@@ -14,16 +14,26 @@ const DEFAULT_MODEL: &str = "Linux";
 
 params! {
     struct File {
+        discovery: Option<Discovery>,
         hosts: Vec<Host>,
         ports: Vec<Port>,
         subsystems: Vec<Subsystem>,
     }
 
+    struct Discovery {
+        nqn: Option<Nqn>,
+    }
+
     struct Host {
         nqn: Nqn,
     }
-    ignored { dhchap_hash: Value, dhchap_dhgroup: Value, }
-    refused { dhchap_key: Value, dhchap_ctrl_key: Value, dhchap: Value, auth: Value, }
+    ignored { dhchap: Secrets, dhchap_hash: Value, dhchap_dhgroup: Value, }
+    refused { dhchap_key: Value, dhchap_ctrl_key: Value, auth: Value, }
+
+    /// nvmetcli saves this for every host, with or without a key.
+    struct Secrets {}
+    ignored { hash: Value, dhgroup: Value, }
+    refused { key: Value, ctrl_key: Value, }
 
     struct Subsystem {
         nqn: Nqn,
@@ -31,7 +41,12 @@ params! {
         attr: Option<Attributes>,
         namespaces: Vec<Namespace>,
     }
-    refused { passthru: Value, }
+    ignored { passthru: Vec<Passthru>, }
+
+    /// nvmetcli saves this for every subsystem, with or without a device.
+    struct Passthru {}
+    ignored { admin_timeout: Value, io_timeout: Value, clear_ids: Value, }
+    refused { device: Value, enable: Value, }
 
     struct Attributes {
         allow_any_host: Option<Flag>,
@@ -126,6 +141,9 @@ pub(super) fn is_recognised(content: &Value) -> bool {
 
 pub(super) fn load(setup: &mut Setup, content: &Value) -> Result<()> {
     let file = File::decode(content)?;
+    if file.discovery.and_then(|it| it.nqn).is_some_and(|nqn| nqn != Nqn::discovery()) {
+        return Err(Error::not_implemented("another name for discovery")).at("nqn").at("discovery");
+    }
     if setup.model.transport.is_none() {
         setup.add(Change::Transport(Some(transport(&file.ports)))).at("ports")?;
     }
