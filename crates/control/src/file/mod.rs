@@ -77,6 +77,11 @@ impl ConfigFile {
         })
     }
 
+    /// Tells whether a file is the one that an earlier start was given.
+    pub(crate) fn checksum(&self) -> u64 {
+        crc_fast::checksum(crc_fast::CrcAlgorithm::Crc64Nvme, self.text.as_bytes())
+    }
+
     /// What it makes of an empty model.
     pub(crate) fn model(&self) -> Result<Model> {
         let mut setup = Setup::default();
