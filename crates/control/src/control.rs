@@ -14,6 +14,7 @@ use ripstop_target::{Target, TargetConfig};
 use serde_json::Value;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -30,6 +31,7 @@ const WAIT_INTERVAL: Duration = Duration::from_millis(50);
 pub struct Control {
     setup: Mutex<Setup>,
     changed: Condvar,
+    is_stopping: Arc<AtomicBool>,
 }
 
 /// A subsystem as a host finds it.
@@ -52,9 +54,12 @@ impl Control {
     pub fn start(config: TargetConfig, state: Option<&Path>) -> Result<Arc<Self>> {
         let deadline = Instant::now() + PATIENCE;
         let stored = state.map(|folder| Store::open(folder, deadline)).transpose()?;
-        let setup = Setup::start(Runtime::new(Target::start(config)?, deadline), stored)?;
+        let runtime = Runtime::new(Target::start(config)?, deadline);
+        let is_stopping = runtime.devices.is_stopping.clone();
+        let setup = Setup::start(runtime, stored)?;
         let needs_retries = !setup.missing.is_empty();
-        let control = Arc::new(Self { setup: Mutex::new(setup), changed: Condvar::new() });
+        let control =
+            Arc::new(Self { setup: Mutex::new(setup), changed: Condvar::new(), is_stopping });
         if needs_retries {
             let control = Arc::downgrade(&control);
             thread::Builder::new().name("ripstop-retry".into()).spawn(move || retry(&control))?;
@@ -121,8 +126,9 @@ impl Control {
     }
 
     /// Closes all connections, flushes every namespace, and closes the devices and the state.
-    /// Calls fail from now on.
+    /// A call that waits for a peer fails, and so do all from now on.
     pub fn stop(&self) -> Result<()> {
+        self.is_stopping.store(true, Ordering::Relaxed);
         let mut setup = std::mem::take(&mut *self.setup.lock());
         self.changed.notify_all();
         setup.runtime.take().map_or(Ok(()), Runtime::stop)

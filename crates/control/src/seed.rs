@@ -14,6 +14,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 /// Devices to export as namespaces 1, 2, ... of one subsystem.
+// The state file holds this, so a released name never changes and a new field has a default.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -44,7 +45,7 @@ enum Place {
     Ram(u64),
     Null(u64),
     File(PathBuf),
-    Remote(Box<Controller>, Option<u32>),
+    Remote { controller: Box<Controller>, namespace: Option<u32> },
 }
 
 impl Source {
@@ -67,7 +68,7 @@ impl Source {
     pub fn remote(uri: &Uri) -> Self {
         let controller =
             Controller::new(uri.subsystem.clone(), uri.paths.clone(), uri.options.clone());
-        Self(Place::Remote(controller.into(), uri.namespace))
+        Self(Place::Remote { controller: controller.into(), namespace: uri.namespace })
     }
 }
 
@@ -77,7 +78,7 @@ impl fmt::Display for Source {
             Place::Ram(bytes) => write!(f, "ram:{bytes}"),
             Place::Null(bytes) => write!(f, "null:{bytes}"),
             Place::File(path) => path.display().fmt(f),
-            Place::Remote(controller, _) => controller.subsystem.fmt(f),
+            Place::Remote { controller, .. } => controller.subsystem.fmt(f),
         }
     }
 }
@@ -88,6 +89,8 @@ impl fmt::Display for Source {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Seed {
     file: Vec<Change>,
+    /// The same file can mean other entries later: names resolve anew, and defaults change.
+    file_checksum: Option<u64>,
     export: Option<Export>,
 }
 
@@ -98,13 +101,18 @@ impl Setup {
         file: Option<&ConfigFile>,
         export: Option<&Export>,
     ) -> Result<Option<Nqn>> {
+        let file_checksum = file.map(ConfigFile::checksum);
+        let old = self.model.seed.as_deref().filter(|old| old.export.as_ref() == export);
+        if old.is_some_and(|old| old.file_checksum == file_checksum) {
+            return Ok(None);
+        }
         let in_file = file.map(ConfigFile::model).transpose()?.unwrap_or_default();
-        let seed = Seed { file: in_file.entries(), export: export.cloned() };
+        let seed = Seed { file: in_file.entries(), file_checksum, export: export.cloned() };
         let mut exported = None;
         if self.model.len == 0 {
             file.map_or(Ok(()), |file| file.load(self))?;
             exported = export.map(|export| self.export(export)).transpose()?.flatten();
-        } else if self.model.seed.as_deref() == Some(&seed) {
+        } else if old.is_some_and(|old| old.file == seed.file) {
             return Ok(None);
         } else if export.is_some() || !says_the_same(&in_file, &self.model) {
             let reason = difference(self.model.seed.as_deref(), &seed);
@@ -164,7 +172,9 @@ impl Setup {
                     block_size.or(path.is_file().then_some(1 << BlockSize::DEFAULT.shift()));
                 ("Aio", Backing::File { path, read_only, is_uring: false })
             }
-            Place::Remote(controller, id) => return self.open_remote(*controller, id, block_size),
+            Place::Remote { controller, namespace } => {
+                return self.open_remote(*controller, namespace, block_size);
+            }
         };
         let (name, _) = self.model.free_name(prefix, 0);
         self.add(Change::Device(name.clone(), Some(Device::new(backing, block_size))))?;

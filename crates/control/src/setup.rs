@@ -130,6 +130,9 @@ impl Setup {
     /// Makes any change.
     pub fn set(&mut self, mut change: Change) -> Result<()> {
         self.model.check(&change)?;
+        if let Some(store) = &mut self.store {
+            store.prepare(&self.model)?;
+        }
         if !change.is_removal() {
             self.follow(&mut change)?;
         }
@@ -144,7 +147,7 @@ impl Setup {
 
     fn bring_up(&mut self, mut entry: Change) -> Result<()> {
         self.follow(&mut entry)?;
-        // A RAM disk has a new identity, which is not worth storing.
+        // A RAM disk has a new identity.
         self.model.swap(entry);
         Ok(())
     }

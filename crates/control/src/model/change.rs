@@ -1,5 +1,6 @@
 //! The one kind of change: an entry of the model gets a value, or goes.
 
+use super::record::Record;
 use super::{Controller, Device, Namespace, Remarks, Subsystem, Transport};
 use crate::seed::Seed;
 use ripstop_spec::Nqn;
@@ -8,10 +9,8 @@ use std::fmt;
 use std::net::SocketAddr;
 
 /// Names an entry, and then gives its value. `None` and `false` remove it.
-///
-/// The state file holds these, so a released name never changes and a new field has a default.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(from = "Record", into = "Record")]
 #[expect(clippy::large_enum_variant, reason = "most variants hold an NQN, and none is kept long")]
 pub(crate) enum Change {
     Seed(Option<Box<Seed>>),

@@ -1,6 +1,7 @@
 //! The configuration, as plain data. It opens nothing and knows none of SPDK's spellings.
 
 mod change;
+mod record;
 mod rules;
 mod values;
 

@@ -75,7 +75,7 @@ impl Model {
         Ok(())
     }
 
-    fn check_namespace(&self, nqn: &Nqn, id: u32, new: &Namespace) -> Result<()> {
+    pub fn check_namespace(&self, nqn: &Nqn, id: u32, new: &Namespace) -> Result<()> {
         let most = self.subsystem(nqn)?.max_namespace_id;
         if !(1..=most).contains(&id) {
             return Err(Error::invalid(format!("the namespace IDs of {nqn} go from 1 to {most}")));

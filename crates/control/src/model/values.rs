@@ -1,4 +1,4 @@
-//! What the model's entries hold.
+//! What the model's entries hold. They are stored as they are: see [`record`](super::record).
 
 use ripstop_bdev::Uuid;
 use ripstop_host::{Options, Uri};

@@ -5,13 +5,21 @@ use crate::error::{Context, Error, Result};
 use crate::model::{self, Backing, Controller, Model};
 use ripstop_bdev::{BlockSize, Device, FileOptions, Uuid};
 use ripstop_host::PathStatus;
+use rustix::io::Errno;
 use std::collections::HashMap;
+use std::io;
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
+
+const STOP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(crate) struct Devices {
+    /// Ends a wait for a peer. It is set by a thread that cannot have the lock until then.
+    pub is_stopping: Arc<AtomicBool>,
     local: HashMap<String, Device>,
     pub remotes: HashMap<String, Remote>,
 }
@@ -28,9 +36,20 @@ impl Devices {
             Some(session.device(&namespace))
         })?;
         found.filter(|device| is_distinct(device, model)).ok_or_else(|| {
-            Error::missing(format!(
-                "there is no device {name}: {controller} shows no namespace {id}"
-            ))
+            let why = self.why_down(controller);
+            let why = why.unwrap_or_else(|| format!("{controller} shows no namespace {id}"));
+            Error::missing(format!("there is no device {name}: {why}"))
+        })
+    }
+
+    /// What is wrong with the first path, if none works.
+    fn why_down(&self, controller: &str) -> Option<String> {
+        let paths = self.paths(controller).ok()?;
+        let is_down = paths.iter().all(|path| path.controller.is_none());
+        let path = paths.into_iter().next().filter(|_| is_down)?;
+        Some(match path.failure {
+            Some(cause) => cause.at(path.address).to_string(),
+            None => format!("{} has not answered yet", path.address),
         })
     }
 
@@ -139,13 +158,19 @@ impl Devices {
         })?)
     }
 
-    /// Waits for the attempt to connect on one path.
+    /// Waits for the attempt to connect on one path, or until the target is to stop.
     pub fn wait_for_path(&self, controller: &str, address: SocketAddr) -> Result<()> {
-        let outcome = self.remotes[controller].until(None, move |session| {
-            let path = session.paths().into_iter().find(|path| path.address == address)?;
-            path.controller.map(|_| Ok(())).or(path.failure.map(Err))
-        })?;
-        outcome.map_err(|cause| std::io::Error::from(cause.at(address)).into())
+        while !self.is_stopping.load(Ordering::Relaxed) {
+            let soon = Some(Instant::now() + STOP_CHECK_INTERVAL);
+            let outcome = self.remotes[controller].until(soon, move |session| {
+                let path = session.paths().into_iter().find(|path| path.address == address)?;
+                path.controller.map(|_| Ok(())).or(path.failure.map(Err))
+            });
+            if !outcome.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::TimedOut) {
+                return outcome?.map_err(|cause| io::Error::from(cause.at(address)).into());
+            }
+        }
+        Err(Error::failed(Errno::SHUTDOWN, "the target is stopping"))
     }
 
     /// Gives the controller of a device until `deadline` to find its namespaces.

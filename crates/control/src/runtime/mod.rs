@@ -98,6 +98,8 @@ impl Runtime {
             let remedy = "put that one back, or remove the namespace and add it again";
             return Err(Error::missing(format!("{name} is another disk than it was; {remedy}")));
         }
+        // Only now is it known whether a namespace that is missing is the same disk.
+        model.check_namespace(nqn, id, namespace)?;
         let mut config = NamespaceConfig::default();
         config.id = Some(id);
         config.uuid = model.uuid(namespace);

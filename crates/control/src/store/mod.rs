@@ -6,6 +6,9 @@
 //! The length is raised afterwards, so a fault before it is damage, and one behind it is a change
 //! that a crash cut short and that nobody was promised.
 
+#[cfg(test)]
+mod tests;
+
 use crate::error::{Context, Error, Result};
 use crate::model::{Change, Model};
 use rustix::io::Errno;
@@ -58,25 +61,40 @@ impl Store {
         })?;
         // What was read may be in the page cache alone, and hosts are about to rely on it.
         file.set_len(length).and_then(|()| file.sync_data()).context(&cannot_use)?;
-        file.write_all_at(header(length).as_bytes(), 0).context(&cannot_use)?;
         store.folder.sync_all().context(&cannot_use)?;
-        store.log = Some(Log { file, length, values });
+        store.log.insert(Log { file, length, values }).mark_stable();
         Ok((store, model))
     }
 
-    /// Makes `changes` stable. `model` has them already.
+    /// Makes sure that there is a file to append to. `model` has no change that may yet be refused,
+    /// because a file that has been replaced cannot be put back.
+    pub fn prepare(&mut self, model: &Model) -> Result<()> {
+        match self.log {
+            Some(_) => Ok(()),
+            None => self.rewrite(model).map_err(|error| self.cannot_write(error)),
+        }
+    }
+
+    /// Makes `changes` stable, after [`prepare`](Self::prepare). `model` has them already.
     pub fn commit(&mut self, changes: &[Change], model: &Model) -> Result<()> {
-        let stored = match self.log.take() {
-            Some(log) => log.append(changes).map(|log| self.log = Some(log)),
-            None => self.rewrite(model),
-        };
-        stored.context(format!("cannot write {}", self.path.display()))?;
-        if self.log.as_ref().is_some_and(|log| log.values > 2 * model.len + SLACK)
-            && let Err(error) = self.rewrite(model)
-        {
-            tracing::warn!("cannot shorten {}: {error}", self.path.display());
+        let mut log = self.log.take().expect("the store was prepared");
+        log.append(changes).map_err(|error| self.cannot_write(error))?;
+        let log = self.log.insert(log);
+        if log.values > 2 * model.len + SLACK {
+            // If it fails, the next attempt is as far off as if it had not.
+            log.values = model.len;
+            if let Err(error) = self.rewrite(model) {
+                tracing::warn!("cannot shorten {}: {error}", self.path.display());
+            }
         }
         Ok(())
+    }
+
+    fn cannot_write(&self, error: io::Error) -> Error {
+        let mut error = Error::from(error);
+        let path = self.path.display();
+        error.message = format!("cannot write {path}: {error}; nothing was changed");
+        error
     }
 
     /// Replaces the file with one that has each entry once.
@@ -99,7 +117,7 @@ impl Store {
 }
 
 impl Log {
-    fn append(mut self, changes: &[Change]) -> io::Result<Self> {
+    fn append(&mut self, changes: &[Change]) -> io::Result<()> {
         let line = line(changes)?;
         self.file
             .write_all_at(line.as_bytes(), self.length)
@@ -110,9 +128,13 @@ impl Log {
             })?;
         self.length += line.len() as u64;
         self.values += changes.len();
-        // The change is safe without this, so it can wait for the next sync, or fail.
+        self.mark_stable();
+        Ok(())
+    }
+
+    /// The lines are safe without this, so it can wait for the next sync, or fail.
+    fn mark_stable(&self) {
         self.file.write_all_at(header(self.length).as_bytes(), 0).ok();
-        Ok(self)
     }
 }
 

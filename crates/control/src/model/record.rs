@@ -1,0 +1,78 @@
+//! A change as the state file spells it: the fields that name an entry, then its `value`, which is
+//! `null` if the entry has gone.
+//!
+//! A released name never changes, here or in a value. A new field, such as a listener's transport
+//! or a host's key, has a default and is left out while it has that. Then old files open, and an
+//! old release refuses only a file that uses what it lacks.
+
+use super::{Backing, Change, Controller, Device, Namespace, Remarks, Subsystem, Transport};
+use crate::seed::Seed;
+use ripstop_spec::Nqn;
+use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "most variants hold an NQN, and none is kept long")]
+pub(super) enum Record {
+    Seed { value: Option<Box<Seed>> },
+    Options { group: String, value: Option<Remarks> },
+    Transport { value: Option<Transport> },
+    Device { name: String, value: Option<Device> },
+    Controller { name: String, value: Option<Controller> },
+    Subsystem { nqn: Nqn, value: Option<Subsystem> },
+    Host { subsystem: Nqn, nqn: Nqn, value: Option<Empty> },
+    Namespace { subsystem: Nqn, id: u32, value: Option<Namespace> },
+    Listener { subsystem: Nqn, address: SocketAddr, value: Option<Empty> },
+    Referral { subsystem: Nqn, address: SocketAddr, value: Option<Empty> },
+}
+
+/// A value that has no fields yet.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Empty {}
+
+impl From<Change> for Record {
+    fn from(change: Change) -> Self {
+        let value = (!change.is_removal()).then_some(Empty {});
+        match change {
+            Change::Seed(value) => Self::Seed { value },
+            Change::Options(group, value) => Self::Options { group, value },
+            Change::Transport(value) => Self::Transport { value },
+            Change::Device(name, value) => Self::Device { name, value: value.map(lasting) },
+            Change::Controller(name, value) => Self::Controller { name, value },
+            Change::Subsystem(nqn, value) => Self::Subsystem { nqn, value },
+            Change::Host(subsystem, nqn, _) => Self::Host { subsystem, nqn, value },
+            Change::Namespace(subsystem, id, value) => Self::Namespace { subsystem, id, value },
+            Change::Listener(subsystem, address, _) => Self::Listener { subsystem, address, value },
+            Change::Referral(subsystem, address, _) => Self::Referral { subsystem, address, value },
+        }
+    }
+}
+
+impl From<Record> for Change {
+    fn from(record: Record) -> Self {
+        match record {
+            Record::Seed { value } => Self::Seed(value),
+            Record::Options { group, value } => Self::Options(group, value),
+            Record::Transport { value } => Self::Transport(value),
+            Record::Device { name, value } => Self::Device(name, value),
+            Record::Controller { name, value } => Self::Controller(name, value),
+            Record::Subsystem { nqn, value } => Self::Subsystem(nqn, value),
+            Record::Host { subsystem, nqn, value } => Self::Host(subsystem, nqn, value.is_some()),
+            Record::Namespace { subsystem, id, value } => Self::Namespace(subsystem, id, value),
+            Record::Listener { subsystem, address, value } => {
+                Self::Listener(subsystem, address, value.is_some())
+            }
+            Record::Referral { subsystem, address, value } => {
+                Self::Referral(subsystem, address, value.is_some())
+            }
+        }
+    }
+}
+
+/// A RAM disk's own identity ends with the process, and is then free for another device to take.
+fn lasting(mut device: Device) -> Device {
+    device.own_id.take_if(|_| matches!(device.backing, Backing::Ram { .. }));
+    device
+}
