@@ -10,18 +10,15 @@ const OF_ROOT: &str = "/run/ripstop/rpc.sock";
 
 /// Where a target of this user listens.
 pub fn for_server() -> io::Result<PathBuf> {
-    match of_user() {
-        _ if rustix::process::geteuid().is_root() => Ok(OF_ROOT.into()),
-        Some(path) => Ok(path),
-        None => Err(io::Error::other("this user has no runtime directory of its own")),
+    if rustix::process::geteuid().is_root() {
+        return Ok(OF_ROOT.into());
     }
+    of_user().ok_or_else(|| io::Error::other("this user has no runtime directory of its own"))
 }
 
 /// Where a client looks, in order.
 pub fn for_client() -> Vec<PathBuf> {
-    let mut all = Vec::from_iter(
-        for_server().into_iter().chain(of_user()).chain([OF_ROOT.into(), SPDK.into()]),
-    );
+    let mut all = Vec::from_iter(for_server().into_iter().chain([OF_ROOT.into(), SPDK.into()]));
     all.dedup();
     all
 }
