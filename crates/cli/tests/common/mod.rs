@@ -2,6 +2,8 @@
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
+pub mod restrict;
+
 use rustix::process::{Pid, Signal, kill_process};
 use socket2::{Domain, Socket, Type};
 use std::fs;
@@ -33,12 +35,11 @@ pub fn eventually<T>(patience: Duration, mut poll: impl FnMut() -> Option<T>) ->
 /// Unless they say otherwise, it gets a free port and no RPC socket: the default ones may be
 /// somebody's.
 pub fn serve(folder: &Path, arguments: &str) -> Command {
-    serve_with(RIPSTOP, folder, arguments)
+    serve_with(Command::new(RIPSTOP), folder, arguments)
 }
 
-/// [`serve`], with the binary at another path.
-pub fn serve_with(program: &str, folder: &Path, arguments: &str) -> Command {
-    let mut command = Command::new(program);
+/// [`serve`], with another way to run the binary.
+fn serve_with(mut command: Command, folder: &Path, arguments: &str) -> Command {
     command.current_dir(folder).arg("serve");
     if !arguments.contains("--listen") {
         command.args(["--listen", "127.0.0.1:0"]);

@@ -62,11 +62,3 @@ fn readers_share_a_file() {
         assert_eq!(connect(&server, "host"), Status::SUCCESS);
     }
 }
-
-#[test]
-fn an_rpc_socket_is_accepted() {
-    let folder = tempdir().unwrap();
-    let server = Server::start(&mut serve(folder.path(), "ram:1M -r rpc.sock"));
-    assert_eq!(connect(&server, "host"), Status::SUCCESS);
-    server.stop();
-}

@@ -1,34 +1,14 @@
 //! Without root, and without io_uring.
 
 use crate::bad_input::assert_refused;
-use crate::common::{RIPSTOP, Server, serve, serve_with};
+use crate::common::restrict::{serve_unprivileged, with_failing};
+use crate::common::{Server, serve};
 use crate::hosts::connect;
 use ripstop_spec::Status;
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
-use std::fs::{self, File, Permissions};
-use std::os::fd::AsRawFd;
+use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
-use std::sync::LazyLock;
-use std::thread;
 use tempfile::{TempDir, tempdir};
-
-const NOBODY: u32 = 65534;
-
-/// [`serve`], as a user whom permissions bind.
-fn serve_unprivileged(folder: &Path, arguments: &str) -> Command {
-    if !rustix::process::geteuid().is_root() {
-        return serve(folder, arguments);
-    }
-    // The path to the binary may lead through root's home.
-    static BINARY: LazyLock<File> = LazyLock::new(|| File::open(RIPSTOP).unwrap());
-    let program = format!("/proc/self/fd/{}", BINARY.as_raw_fd());
-    let mut command = serve_with(&program, folder, arguments);
-    command.uid(NOBODY).gid(NOBODY);
-    command
-}
 
 fn set_mode(path: impl AsRef<Path>, mode: u32) {
     fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
@@ -41,17 +21,8 @@ fn folder_with_mode(mode: u32) -> TempDir {
 }
 
 /// Runs `test` on a thread whose children cannot have io_uring, as in a default container.
-fn without_io_uring(test: impl FnOnce() + Send + 'static) {
-    let rules = [(libc::SYS_io_uring_setup, Vec::new())].into();
-    let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
-    let architecture = std::env::consts::ARCH.try_into().unwrap();
-    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refuse, architecture).unwrap();
-    let filter = BpfProgram::try_from(filter).unwrap();
-    let thread = thread::spawn(move || {
-        seccompiler::apply_filter(&filter).unwrap();
-        test();
-    });
-    thread.join().unwrap();
+fn without_io_uring(test: impl FnOnce() + Send) {
+    with_failing(libc::SYS_io_uring_setup, libc::EPERM, test);
 }
 
 #[test]

@@ -1,0 +1,10 @@
+//! `ripstop serve` keeps its configuration whole, whatever happens to it or to a change.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod crash;
+mod failure;
+mod missing;
+mod process;
+mod restore;
+mod rig;
