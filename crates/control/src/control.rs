@@ -67,6 +67,14 @@ impl Control {
         Ok(control)
     }
 
+    /// Starts for a program that uses the devices itself. Namespaces and listeners are checked,
+    /// but claim no device and bind no port, so a target's own file can be loaded.
+    pub fn start_without_exports() -> Result<Arc<Self>> {
+        let control = Self::start(TargetConfig::default(), None)?;
+        control.setup.lock().runtime.iter_mut().for_each(|it| it.exports_nothing = true);
+        Ok(control)
+    }
+
     /// Whether nothing is configured.
     pub fn is_empty(&self) -> bool {
         self.setup.lock().model.len == 0

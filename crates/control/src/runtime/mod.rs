@@ -20,6 +20,8 @@ pub(crate) struct Runtime {
     pub target: Target,
     pub subsystems: HashMap<Nqn, Subsystem>,
     pub devices: Devices,
+    /// Whether namespaces and listeners stay in the model, and take no device and no port.
+    pub exports_nothing: bool,
     /// Each port, and how many subsystems listen on it.
     ports: HashMap<SocketAddr, (Port, usize)>,
     unopened: Vec<SocketAddr>,
@@ -30,7 +32,7 @@ pub(crate) struct Runtime {
 impl Runtime {
     pub fn new(target: Target, deadline: Instant) -> Self {
         let (subsystems, devices, ports, unopened) = Default::default();
-        Self { target, subsystems, devices, ports, unopened, deadline }
+        Self { target, subsystems, devices, exports_nothing: false, ports, unopened, deadline }
     }
 
     /// Carries out a change that `model` has passed, and fills in what only opening can tell: a
@@ -40,6 +42,7 @@ impl Runtime {
         let patience = self.patience();
         match change {
             Change::Seed(_) | Change::Options(..) | Change::Transport(_) => {}
+            Change::Namespace(..) | Change::Listener(..) if self.exports_nothing => {}
             Change::Device(name, Some(device)) => {
                 self.devices.open(name, device, model, patience)?
             }
