@@ -1,14 +1,14 @@
 //! Keeps `copy` and `perf` from overwriting somebody's data by mistake.
 
-use crate::device::DeviceName;
 use anyhow::{Context, ensure};
 use ripstop_bdev::{BlockingChannel, Claim, Lba};
+use std::fmt::Display;
 
 /// Partition tables, file systems and RAID labels all leave marks this close to an end.
 const EDGE_BYTES: usize = 1 << 20;
 
 /// Fails unless the first and the last MiB hold only zeroes and what `perf` writes.
-pub fn ensure_expendable(name: &DeviceName, claim: &Claim) -> anyhow::Result<()> {
+pub fn ensure_expendable(name: &impl Display, claim: &Claim) -> anyhow::Result<()> {
     let mut channel = BlockingChannel::new(claim)?;
     let info = *channel.info();
     let mut edge = vec![0; usize::try_from(info.bytes()).unwrap_or(usize::MAX).min(EDGE_BYTES)];

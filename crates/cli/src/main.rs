@@ -8,6 +8,7 @@ mod device;
 mod discover;
 mod guard;
 mod identify;
+mod links;
 mod output;
 mod perf;
 mod remote;
@@ -54,20 +55,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let arguments = match Arguments::try_parse() {
-        Ok(arguments) => arguments,
-        Err(error) => return reject(&error),
-    };
     let log = start_log();
-    let result = match arguments.command {
-        Command::Serve(arguments) => serve::run(&arguments),
-        Command::Rpc(arguments) => rpc::run(&arguments),
-        Command::Check(arguments) => check::run(&arguments),
-        Command::Discover(arguments) => discover::run(&arguments),
-        Command::Identify(arguments) => identify::run(&arguments),
-        Command::Copy(arguments) => copy::run(&arguments),
-        Command::Perf(arguments) => perf::run(&arguments),
-    };
+    let result = links::run(std::env::args_os()).unwrap_or_else(run);
     drop(log);
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -75,6 +64,18 @@ fn main() -> ExitCode {
             eprintln!("ripstop: {error:#}");
             ExitCode::FAILURE
         }),
+    }
+}
+
+fn run() -> anyhow::Result<()> {
+    match Arguments::try_parse()?.command {
+        Command::Serve(arguments) => serve::run(&arguments),
+        Command::Rpc(arguments) => rpc::run(&arguments),
+        Command::Check(arguments) => check::run(&arguments),
+        Command::Discover(arguments) => discover::run(&arguments),
+        Command::Identify(arguments) => identify::run(&arguments),
+        Command::Copy(arguments) => copy::run(&arguments),
+        Command::Perf(arguments) => perf::run(&arguments),
     }
 }
 

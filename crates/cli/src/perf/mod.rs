@@ -1,24 +1,59 @@
 //! `ripstop perf`.
 
-mod report;
+mod job;
+pub mod report;
+
+pub use job::{Job, ensure_no_errors, measure};
 
 use crate::device::DeviceName;
 use crate::remote::Remote;
-use crate::{guard, output, size};
-use anyhow::{Context, anyhow, bail, ensure};
-use ripstop_bdev::{Access, FileOptions};
-use ripstop_bench::{Load, Subject, Workload};
+use crate::{output, size};
+use anyhow::{Context, bail, ensure};
+use ripstop_bench::{Load, Workload};
+use ripstop_control::{ConfigFile, Control};
 use ripstop_reactor::{CoreSet, Engine};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Files, block devices, ram:SIZE, null:SIZE or nvme+tcp://HOST[:PORT]/NQN
-    #[arg(value_name = "DEVICE", required = true, value_parser = DeviceName::parser())]
+    /// Files, block devices, ram:SIZE, null:SIZE or nvme+tcp://HOST[:PORT]/NQN. With -c, names
+    /// of the file's devices
+    #[arg(value_name = "DEVICE", required_unless_present = "config", value_parser = DeviceName::parser())]
     devices: Vec<DeviceName>,
 
+    /// Take the devices of a configuration file of SPDK or nvmetcli. Nothing is exported
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    #[command(flatten)]
+    load: LoadArguments,
+
+    /// Connections to each path of a remote device, which share the depth [default: 1]
+    #[arg(short = 'P', long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    connections: Option<u16>,
+
+    /// Drive the NVMe driver alone, without the block layer
+    #[arg(long)]
+    raw: bool,
+
+    /// Print a histogram of the latencies too
+    #[arg(short = 'L', long)]
+    histogram: bool,
+
+    /// Write even to a device that holds data
+    #[arg(long)]
+    force: bool,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct LoadArguments {
     /// read, write, randread, randwrite, rw, randrw, verify, unmap, flush or write_zeroes
     #[arg(short, long, default_value = "randread")]
     workload: Workload,
@@ -34,10 +69,6 @@ pub struct Arguments {
     /// The share of reads in rw and randrw
     #[arg(short = 'M', long, value_name = "PERCENT", default_value_t = 50, value_parser = clap::value_parser!(u8).range(0..=100))]
     read_percent: u8,
-
-    /// Connections to each path of a remote device, which share the depth [default: 1]
-    #[arg(short = 'P', long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
-    connections: Option<u16>,
 
     /// How long to measure
     #[arg(short, long, value_name = "SECONDS", default_value = "10", value_parser = seconds)]
@@ -58,22 +89,22 @@ pub struct Arguments {
     /// How the cores wait: auto, uring or epoll
     #[arg(long, default_value_t)]
     engine: Engine,
+}
 
-    /// Drive the NVMe driver alone, without the block layer
-    #[arg(long)]
-    raw: bool,
-
-    /// Print a histogram of the latencies too
-    #[arg(short = 'L', long)]
-    histogram: bool,
-
-    /// Write even to a device that holds data
-    #[arg(long)]
-    force: bool,
-
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
+impl LoadArguments {
+    pub fn load(&self) -> anyhow::Result<Load> {
+        ensure!(!self.time.is_zero(), "there is nothing to measure in no time; give -t above 0");
+        let mut load = Load::new(self.workload);
+        load.read_percent = self.read_percent;
+        load.io_size = self.io_size.try_into()?;
+        load.depth = self.depth as usize;
+        load.rate = self.rate;
+        load.ramp = self.ramp;
+        load.duration = self.time;
+        load.cores = self.cpumask.clone().unwrap_or_default();
+        load.engine = self.engine;
+        Ok(load)
+    }
 }
 
 pub fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -82,80 +113,73 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    ensure!(!arguments.time.is_zero(), "there is nothing to measure in no time; give -t above 0");
-    let mut load = Load::new(arguments.workload);
-    load.read_percent = arguments.read_percent;
-    load.io_size = arguments.io_size.try_into()?;
-    load.depth = arguments.depth as usize;
-    load.rate = arguments.rate;
-    load.ramp = arguments.ramp;
-    load.duration = arguments.time;
-    load.cores = arguments.cpumask.clone().unwrap_or_default();
-    load.engine = arguments.engine;
-
-    let mut subjects = Vec::new();
-    let mut identities = Vec::new();
-    for (index, name) in arguments.devices.iter().enumerate() {
-        let twin = || format!("{name} is the same disk as an earlier device; name it once");
-        // Opening it would wait for our own lock, and then blame another process.
-        let is_open = arguments.devices[..index].iter().any(|other| other.is_same_file(name));
-        ensure!(!(is_open && writes(&load)), twin());
-        let (subject, identity) = open(name, arguments, &load)?;
-        // Two jobs would overwrite what the other expects to read.
-        ensure!(!(load.workload == Workload::Verify && identities.contains(&identity)), twin());
-        subjects.push(subject);
-        identities.push(identity);
+    let load = arguments.load.load()?;
+    match &arguments.config {
+        Some(path) => run_on_file(path, arguments, &load),
+        None => run_jobs(&open_all(arguments, &load)?, arguments, &load),
     }
+}
+
+fn run_on_file(path: &Path, arguments: &Arguments, load: &Load) -> anyhow::Result<()> {
+    ensure!(
+        arguments.connections.is_none(),
+        "-P does not go with -c; give \"connections\" to bdev_nvme_attach_controller in the file"
+    );
+    ensure!(!arguments.raw, "--raw does not go with -c; name the namespace as nvme+tcp://HOST/NQN");
+    let file = ConfigFile::read(path)?;
+    let control = Control::start_without_exports()?;
+    control.seed(Some(&file), None)?;
+    let names = Vec::from_iter(arguments.devices.iter().map(DeviceName::to_string));
+    let jobs =
+        Job::configured(&control, &names, load).with_context(|| path.display().to_string())?;
+    run_jobs(&jobs, arguments, load)?;
+    Ok(control.stop()?)
+}
+
+fn run_jobs(jobs: &[Job], arguments: &Arguments, load: &Load) -> anyhow::Result<()> {
+    if load.is_destructive() && !arguments.force {
+        jobs.iter().try_for_each(Job::ensure_expendable)?;
+    }
+    catch_signals(load)?;
+    let report = measure(load, jobs)?;
+    if arguments.json {
+        output::print(report::json(load, jobs, &report))?;
+    } else {
+        output::print(report::text(load, jobs, &report, arguments.histogram))?;
+    }
+    ensure_no_errors(jobs, &report)
+}
+
+/// From now on the first signal ends the measurement, and a second the process.
+pub fn catch_signals(load: &Load) -> anyhow::Result<()> {
     for signal in [SIGINT, SIGTERM] {
-        // The first signal ends the measurement, and a second the process.
         flag::register_conditional_shutdown(signal, 1, load.interrupted.clone())?;
         flag::register(signal, load.interrupted.clone())?;
     }
-
-    let report = load.run(subjects, |second| output::note(report::live_line(&load, second)))?;
-    if arguments.json {
-        output::print(report::json(&load, &arguments.devices, &report))?;
-    } else {
-        output::print(report::text(&load, &arguments.devices, &report, arguments.histogram))?;
-    }
-    match arguments.devices.iter().zip(&report.subjects).find(|(_, tally)| tally.errors > 0) {
-        Some((name, tally)) => bail!("{name}: {}", tally.messages.join("; ")),
-        None => Ok(()),
-    }
+    Ok(())
 }
 
-/// A flush counts, because it does nothing on a device that is open for reading.
-fn writes(load: &Load) -> bool {
-    load.is_destructive() || load.workload == Workload::Flush
+fn open_all(arguments: &Arguments, load: &Load) -> anyhow::Result<Vec<Job>> {
+    let open_nth = |(index, name): (usize, &DeviceName)| {
+        // Opening it would wait for our own lock, and then blame another process.
+        let is_open = arguments.devices[..index].iter().any(|other| other.is_same_file(name));
+        ensure!(!(is_open && job::writes(load)), job::twin(name));
+        open(name, arguments, load)
+    };
+    arguments.devices.iter().enumerate().map(open_nth).collect()
 }
 
-fn open(
-    name: &DeviceName,
-    arguments: &Arguments,
-    load: &Load,
-) -> anyhow::Result<(Subject, ripstop_bdev::Uuid)> {
-    let (device, raw) = match name.uri().cloned() {
+fn open(name: &DeviceName, arguments: &Arguments, load: &Load) -> anyhow::Result<Job> {
+    match name.uri().cloned() {
         Some(mut uri) => {
             uri.options.queues = arguments.connections.unwrap_or(uri.options.queues);
             let remote = Remote::connect(&uri).with_context(|| format!("cannot open {name}"))?;
-            (
-                remote.device,
-                arguments.raw.then_some(Subject::Namespace(remote.handle, remote.namespace)),
-            )
+            match arguments.raw {
+                true => Job::raw(name.to_string(), remote, load),
+                false => Job::new(name.to_string(), &remote.device, load),
+            }
         }
         None if arguments.raw => bail!("{name} is not an NVMe namespace; leave out --raw"),
-        None => {
-            let mut options = FileOptions::default();
-            options.read_only = !writes(load);
-            (name.open(options)?, None)
-        }
-    };
-    let access = if writes(load) { Access::Write } else { Access::Read };
-    let claim = device.claim(access, "perf").with_context(|| format!("cannot write to {name}"))?;
-    let subject = raw.unwrap_or_else(|| Subject::Device(claim.clone()));
-    load.check(&subject).map_err(|why| anyhow!("cannot put this load on {name}: {why}"))?;
-    if load.is_destructive() && !arguments.force {
-        guard::ensure_expendable(name, &claim)?;
+        None => Job::open(name, load),
     }
-    Ok((subject, device.info().id))
 }

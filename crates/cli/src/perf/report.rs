@@ -2,7 +2,7 @@
 
 #![expect(clippy::cast_precision_loss, reason = "figures are shown to a few digits")]
 
-use crate::device::DeviceName;
+use super::Job;
 use crate::{output, size};
 use ripstop_bench::{Load, Progress, Report, Tally, Workload};
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 const PERCENTILES: [f64; 6] = [50.0, 90.0, 99.0, 99.9, 99.99, 99.999];
 const BAR_WIDTH: u64 = 40;
 
-fn mib_per_s(load: &Load, iops: f64) -> f64 {
+pub fn mib_per_s(load: &Load, iops: f64) -> f64 {
     if load.workload == Workload::Flush {
         0.0
     } else {
@@ -36,7 +36,7 @@ fn latencies(tally: &Tally) -> Vec<(String, f64)> {
     all
 }
 
-pub fn json(load: &Load, names: &[DeviceName], report: &Report) -> Value {
+pub fn json(load: &Load, jobs: &[Job], report: &Report) -> Value {
     let rounded = |figure: f64| (figure * 1e3).round() / 1e3;
     let with_figures = |mut object: Value, tally: &Tally| {
         object["seconds"] = rounded(tally.elapsed.as_secs_f64()).into();
@@ -53,10 +53,9 @@ pub fn json(load: &Load, names: &[DeviceName], report: &Report) -> Value {
         json!({ "workload": load.workload.name(), "io_size": load.io_size, "depth": load.depth });
     let mut object = with_figures(settings, &total);
     object["cpu_cores"] = rounded(report.cpu_cores).into();
-    let devices = names.iter().zip(&report.subjects);
-    object["devices"] = devices
-        .map(|(name, tally)| with_figures(json!({ "device": name.to_string() }), tally))
-        .collect();
+    let devices = jobs.iter().zip(&report.subjects);
+    object["devices"] =
+        devices.map(|(job, tally)| with_figures(json!({ "device": job.name }), tally)).collect();
     object["histogram"] = total
         .histogram()
         .iter()
@@ -65,7 +64,7 @@ pub fn json(load: &Load, names: &[DeviceName], report: &Report) -> Value {
     object
 }
 
-pub fn text(load: &Load, names: &[DeviceName], report: &Report, with_histogram: bool) -> String {
+pub fn text(load: &Load, jobs: &[Job], report: &Report, with_histogram: bool) -> String {
     let total = report.total();
     let row = |name: String, tally: &Tally| {
         let (iops, rate) = (tally.iops(), mib_per_s(load, tally.iops()));
@@ -78,12 +77,10 @@ pub fn text(load: &Load, names: &[DeviceName], report: &Report, with_histogram: 
         ]
     };
     let mut devices = vec![["Device", "IOPS", "MiB/s", "Mean µs", "Errors"].map(String::from)];
-    devices.extend(
-        names.iter().zip(&report.subjects).map(|(name, tally)| row(name.to_string(), tally)),
-    );
-    devices.extend((names.len() > 1).then(|| row("Total".into(), &total)));
+    devices
+        .extend(jobs.iter().zip(&report.subjects).map(|(job, tally)| row(job.name.clone(), tally)));
+    devices.extend((jobs.len() > 1).then(|| row("Total".into(), &total)));
 
-    let latencies = latencies(&total).into_iter().map(|(name, us)| format!("{name} {us:.1}"));
     let size = match load.workload {
         Workload::Flush => String::new(),
         _ => format!(" of {}", size::show(load.io_size as u64)),
@@ -97,13 +94,18 @@ pub fn text(load: &Load, names: &[DeviceName], report: &Report, with_histogram: 
             report.cpu_cores,
         ),
         output::table(devices, 1),
-        format!("Latency in µs: {}", latencies.collect::<Vec<_>>().join(", ")),
+        latency_line(&total),
     ];
     parts.extend(with_histogram.then(|| histogram(&total)));
     parts.join("\n\n")
 }
 
-fn histogram(tally: &Tally) -> String {
+pub fn latency_line(tally: &Tally) -> String {
+    let latencies = latencies(tally).into_iter().map(|(name, us)| format!("{name} {us:.1}"));
+    format!("Latency in µs: {}", latencies.collect::<Vec<_>>().join(", "))
+}
+
+pub fn histogram(tally: &Tally) -> String {
     let buckets = tally.histogram();
     let tallest = buckets.iter().map(|&(_, count)| count).max().unwrap_or(0).max(1);
     let mut lines = vec![format!("{:>12} {:>12} {:>9}", "Up to µs", "Requests", "So far")];

@@ -1,0 +1,103 @@
+//! SPDK's way to say where a subsystem is.
+
+use anyhow::Context;
+use ripstop_host::Uri;
+use ripstop_spec::Nqn;
+use ripstop_spec::log::SubsystemType;
+use std::net::{SocketAddr, ToSocketAddrs};
+
+pub const EXAMPLE: &str = "'trtype:TCP adrfam:IPv4 traddr:HOST trsvcid:4420 subnqn:NQN'";
+const KEYS: [&str; 7] = ["trtype", "adrfam", "traddr", "trsvcid", "subnqn", "ns", "hostnqn"];
+
+/// Reads pairs such as `traddr:HOST` or `traddr=HOST`. Without `subnqn` it is for discovery.
+pub fn parse(text: &str) -> Result<Uri, String> {
+    let mut values = [None; KEYS.len()];
+    for pair in text.split_whitespace() {
+        let (key, value) =
+            pair.split_once([':', '=']).ok_or_else(|| format!("write {pair} as KEY:VALUE"))?;
+        let place = KEYS.iter().position(|known| known.eq_ignore_ascii_case(key));
+        let unknown = || format!("{key} is not supported; the keys are {}", KEYS.join(", "));
+        values[place.ok_or_else(unknown)?] = Some(value);
+    }
+    let [transport, family, host, port, subsystem, namespace, host_nqn] = values;
+    if !transport.is_some_and(|it| it.eq_ignore_ascii_case("tcp")) {
+        return Err("only TCP is supported; give trtype:TCP".into());
+    }
+    let address = resolve(host.ok_or("add traddr:HOST")?, port.unwrap_or("4420"), family)?;
+    let nqn = |text: &str| text.parse::<Nqn>().map_err(|why| why.to_string());
+    let mut uri = Uri::new(address, subsystem.map_or(Ok(Nqn::discovery()), nqn)?);
+    if let Some(id) = namespace {
+        let id = id.parse().ok().filter(|id| (1..u32::MAX).contains(id));
+        uri.namespace = Some(id.ok_or("give ns a namespace ID, from 1")?);
+    }
+    if let Some(name) = host_nqn {
+        uri.options.host_nqn = nqn(name)?;
+    }
+    Ok(uri)
+}
+
+fn resolve(host: &str, port: &str, family: Option<&str>) -> Result<SocketAddr, String> {
+    let port: u16 = port.parse().or(Err("give trsvcid a port, such as 4420"))?;
+    let fits: fn(&SocketAddr) -> bool = match family.map(str::to_lowercase).as_deref() {
+        None => |_| true,
+        Some("ipv4") => SocketAddr::is_ipv4,
+        Some("ipv6") => SocketAddr::is_ipv6,
+        Some(_) => return Err("give adrfam:IPv4 or adrfam:IPv6".into()),
+    };
+    let found = (host.trim_matches(['[', ']']), port).to_socket_addrs();
+    let found = found.map_err(|error| format!("cannot find {host} ({error}); check traddr"))?;
+    found.filter(fits).min().ok_or_else(|| format!("{host} is of another family; check adrfam"))
+}
+
+/// The subsystem that `uri` names, or else all that its discovery log lists for TCP.
+pub fn subsystems(uri: Uri) -> anyhow::Result<Vec<Uri>> {
+    if uri.subsystem != Nqn::discovery() {
+        return Ok(vec![uri]);
+    }
+    let mut all = Vec::new();
+    for entry in ripstop_host::discover(&uri).context("cannot discover")? {
+        if entry.kind == SubsystemType::NVM && entry.transport.to_string() == "tcp" {
+            let (address, port) = (entry.address.to_string(), entry.service.to_string());
+            let mut found = uri.clone();
+            found.paths = vec![resolve(&address, &port, None).map_err(anyhow::Error::msg)?];
+            found.subsystem = entry.subsystem_nqn.to_string().parse()?;
+            all.push(found);
+        }
+    }
+    Ok(all)
+}
+
+/// What the summary calls a namespace.
+pub fn name(uri: &Uri, namespace: u32) -> String {
+    format!("TCP (addr:{} subnqn:{}) NSID {namespace}", uri.paths[0].ip(), uri.subsystem)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_separators_and_any_case_are_read() {
+        let uri = "nvme+tcp://[::1]:4421/nqn.a:b?nsid=2&hostnqn=nqn.c:d".parse().unwrap();
+        let text =
+            "trtype=tcp ADRFAM:IPv6\ttraddr:::1 trsvcid=4421 subnqn=nqn.a:b ns:2 hostnqn:nqn.c:d";
+        assert_eq!(parse(text), Ok(uri));
+        assert_eq!(parse("trtype:TCP traddr:127.0.0.1").ok(), "nvme+tcp://127.0.0.1".parse().ok());
+    }
+
+    #[test]
+    fn an_error_names_the_key() {
+        for (pair, named) in [
+            ("trtype:PCIe", "trtype"),
+            ("adrfam:IPv6", "adrfam"),
+            ("adrfam:IB", "adrfam"),
+            ("trsvcid:70000", "trsvcid"),
+            ("ns:0", "ns"),
+            ("hostaddr:127.0.0.2", "hostaddr"),
+            ("subnqn", "subnqn"),
+        ] {
+            let error = parse(&format!("trtype:TCP traddr:127.0.0.1 {pair}")).unwrap_err();
+            assert!(error.contains(named), "{pair}: {error}");
+        }
+    }
+}
