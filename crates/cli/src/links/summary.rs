@@ -8,6 +8,9 @@ use crate::perf::report::{histogram, latency_line, mib_per_s};
 use ripstop_bench::{Load, Report, Tally, Workload};
 use serde_json::{Value, json};
 
+/// With this much, the heading fits above the names.
+const LEAST_NAME_WIDTH: usize = 5;
+
 pub fn print(table: String, report: &Report, with_histogram: bool) -> anyhow::Result<()> {
     output::print(table)?;
     if with_histogram {
@@ -84,7 +87,7 @@ pub fn results(load: &Load, jobs: &[Job], report: &Report) -> Value {
 }
 
 pub fn nvme_perf(load: &Load, jobs: &[Job], report: &Report) -> String {
-    let longest = jobs.iter().map(|job| job.name.len()).max().unwrap_or(0);
+    let longest = jobs.iter().map(|job| job.name.len()).fold(LEAST_NAME_WIDTH, usize::max);
     let label = |(index, job): (usize, &Job)| {
         format!("{:longest$} from core {:2}", job.name, core(load, index))
     };

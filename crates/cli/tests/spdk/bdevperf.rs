@@ -25,6 +25,7 @@ fn both_lines_of_the_reports_run() {
 
     let summary = run("bdevperf -c bdev.conf -q 192 -o 4096 -w randread -M 100 -t 1 -m 0 -p 0");
     assert_mentions(&summary, &["Nvme0n1 (Core Mask 0x1, workload: randread, depth: 192,"]);
+    assert_mentions(&summary, &["\n\r Total "]);
     let [iops, mib, failures, timeouts, mean, least, most] = total(&summary);
     assert!(iops > 0.0 && (mib - iops / 256.0).abs() < 0.02, "{summary}");
     assert!(failures + timeouts == 0.0 && 0.0 < least && least < mean && mean < most, "{summary}");
