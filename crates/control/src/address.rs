@@ -42,6 +42,7 @@ pub(crate) fn resolve(
         Ok(ip) => vec![SocketAddr::new(ip, port)],
         // The resolver would take "10.0.1" for 10.0.0.1.
         Err(_) if !host.contains(char::is_alphabetic) && !host.contains('%') => Vec::new(),
+        Err(_) if cfg!(feature = "fuzzing") => Vec::new(),
         Err(_) => (host, port).to_socket_addrs().map(Vec::from_iter).unwrap_or_default(),
     };
     let fitting =

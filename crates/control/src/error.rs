@@ -70,6 +70,20 @@ pub(crate) trait Context<T>: Sized {
         self.amend(|error| error.message = format!("{what}: {}", error.message))
     }
 
+    /// Finds the field that a rule of the model is about, from the words that the rule begins
+    /// with. Each pair has such words and the name of their field.
+    fn blame(self, fields: &[(&str, &str)]) -> Result<T> {
+        self.amend(|error| {
+            let found = fields.iter().find_map(|(words, field)| {
+                Some((error.message.strip_prefix(words)?.to_owned(), field))
+            });
+            if let Some((rest, field)) = found {
+                error.message = format!("it{rest}");
+                error.field.extend(field.split('.').map(str::to_owned));
+            }
+        })
+    }
+
     /// Sets the code of the reply, where SPDK's differs from the method's usual one.
     fn code(self, code: i32) -> Result<T> {
         self.amend(|error| error.kind = Kind::Code(code))
@@ -88,7 +102,8 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
 
 /// The remedy for a name that is none of `known`: the nearest, or else all if they are few.
 pub(crate) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let known = Vec::from_iter(known);
+    let mut known = Vec::from_iter(known);
+    known.sort_unstable();
     let likeness = |other: &&str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
     // Comparing takes time in proportion to both lengths.
     let candidates = known.iter().copied().filter(|_| name.len() <= 256);
@@ -109,7 +124,9 @@ impl fmt::Display for Error {
                 }
             }
         }
-        write!(f, "{}{}", if self.field.is_empty() { "" } else { ": " }, self.message)
+        // A message may quote any name that it was given, and must stay one line.
+        let message = self.message.replace(char::is_control, "\u{fffd}");
+        write!(f, "{}{message}", if self.field.is_empty() { "" } else { ": " })
     }
 }
 

@@ -114,33 +114,34 @@ impl Param {
 pub(crate) fn screen(object: &Value, params: &[Param]) -> Result<Remarks> {
     let mut ignored = Remarks::new();
     for (name, value) in object.as_object().ok_or_else(|| expected("an object", object))? {
-        match params.iter().find(|param| param.name == name).map(|param| param.effect) {
-            None => {
-                let remedy = suggest(name, params.iter().map(|param| param.name));
-                return Err(Error::parameters(format!("there is no such field{remedy}"))).at(name);
-            }
+        let Some(param) = params.iter().find(|param| param.name == name) else {
+            let remedy = suggest(name, params.iter().map(|param| param.name));
+            return Err(Error::parameters(format!("there is no such field{remedy}"))).at(name);
+        };
+        match param.effect {
             // The value is not shown, because it may be a key.
-            Some(Effect::Refused) if !is_off(value) => {
+            Effect::Refused if !is_off(value, param.shape) => {
                 return Err(Error::not_implemented("this")).at(name);
             }
-            Some(Effect::Ignored(check)) if !value.is_null() => {
+            Effect::Ignored(check) if !value.is_null() => {
                 check(value).at(name)?;
                 ignored.insert(name.clone(), value.clone());
             }
-            Some(_) => {}
+            _ => {}
         }
     }
     Ok(ignored)
 }
 
-fn is_off(value: &Value) -> bool {
+fn is_off(value: &Value, shape: Shape) -> bool {
     match value {
         Value::Null => true,
         Value::Bool(on) => !on,
         Value::Number(number) => number.as_u64() == Some(0),
-        Value::String(text) => matches!(text.trim(), "" | "0"),
+        // nvmetcli writes a flag as "0", but a key may have that name too.
+        Value::String(text) => text.is_empty() || (text == "0" && matches!(shape, Shape::Flag)),
         Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.values().all(is_off),
+        Value::Object(fields) => fields.values().all(|it| is_off(it, Shape::Flag)),
     }
 }
 

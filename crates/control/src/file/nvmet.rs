@@ -14,10 +14,10 @@ const DEFAULT_MODEL: &str = "Linux";
 
 params! {
     struct File {
-        discovery: Option<Discovery>,
         hosts: Vec<Host>,
         ports: Vec<Port>,
         subsystems: Vec<Subsystem>,
+        discovery: Option<Discovery>,
     }
 
     struct Discovery {
@@ -26,27 +26,27 @@ params! {
 
     struct Host {
         nqn: Nqn,
+        dhchap: Option<Authentication>,
     }
-    ignored { dhchap: Secrets, dhchap_hash: Value, dhchap_dhgroup: Value, }
-    refused { dhchap_key: Value, dhchap_ctrl_key: Value, auth: Value, }
+    ignored { dhchap_hash: Value, dhchap_dhgroup: Value, }
+    refused { dhchap_key: String, dhchap_ctrl_key: String, }
 
-    /// nvmetcli saves this for every host, with or without a key.
-    struct Secrets {}
+    struct Authentication {}
     ignored { hash: Value, dhgroup: Value, }
-    refused { key: Value, ctrl_key: Value, }
+    refused { key: String, ctrl_key: String, }
 
     struct Subsystem {
         nqn: Nqn,
         allowed_hosts: Vec<Nqn>,
         attr: Option<Attributes>,
         namespaces: Vec<Namespace>,
+        passthru: Vec<Passthrough>,
     }
-    ignored { passthru: Vec<Passthru>, }
 
-    /// nvmetcli saves this for every subsystem, with or without a device.
-    struct Passthru {}
-    ignored { admin_timeout: Value, io_timeout: Value, clear_ids: Value, }
-    refused { device: Value, enable: Value, }
+    /// Every subsystem is saved with one, which is off.
+    struct Passthrough {}
+    ignored { device: Value, clear_ids: Value, admin_timeout: Value, io_timeout: Value, }
+    refused { enable: Flag, }
 
     struct Attributes {
         allow_any_host: Option<Flag>,
@@ -59,7 +59,7 @@ params! {
         version: Value, firmware: Value, ieee_oui: Value, qid_max: Value, vendor_id: Value,
         subsys_vendor_id: Value,
     }
-    refused { pi_enable: Value, }
+    refused { pi_enable: Flag, }
 
     struct Namespace {
         nsid: Loose<u32>,
@@ -67,7 +67,7 @@ params! {
         device: Option<Disk>,
     }
     ignored { ana: Value, ana_grpid: Value, buffered_io: Value, }
-    refused { resv_enable: Value, resv: Value, }
+    refused { resv_enable: Flag, resv: Flag, }
 
     struct Disk {
         path: String,
@@ -88,7 +88,8 @@ params! {
         trtype: String,
         adrfam: Option<String>,
         traddr: String,
-        trsvcid: Option<Loose<u16>>,
+        /// It is empty in a port or a referral that is not in use.
+        trsvcid: Option<Value>,
         treq: Option<String>,
         tsas: Option<String>,
     }
@@ -105,7 +106,7 @@ params! {
         max_queue_size: Option<Loose<i32>>,
     }
     ignored { mdts: Value, }
-    refused { pi_enable: Value, }
+    refused { pi_enable: Flag, }
 
     struct AnaGroup {
         ana: Ana,
@@ -142,7 +143,7 @@ pub(super) fn is_recognised(content: &Value) -> bool {
 pub(super) fn load(setup: &mut Setup, content: &Value) -> Result<()> {
     let file = File::decode(content)?;
     if file.discovery.and_then(|it| it.nqn).is_some_and(|nqn| nqn != Nqn::discovery()) {
-        return Err(Error::not_implemented("another name for discovery")).at("nqn").at("discovery");
+        return Err(Error::not_implemented("another name")).at("nqn").at("discovery");
     }
     if setup.model.transport.is_none() {
         setup.add(Change::Transport(Some(transport(&file.ports)))).at("ports")?;
@@ -166,9 +167,10 @@ fn transport(ports: &[Port]) -> Transport {
     }
     let usual = Transport::default();
     Transport {
-        in_capsule_size: least(ports, |it| it.inline_data_size).unwrap_or(usual.in_capsule_size),
+        in_capsule_size: least(ports, |it| it.inline_data_size)
+            .map_or(usual.in_capsule_size, |size| usual.max_transfer.min(size) / 16 * 16),
         queue_size: least(ports, |it| it.max_queue_size)
-            .filter(|&size| size > 0)
+            .filter(|&size| size >= 2)
             .unwrap_or(usual.queue_size),
         ..usual
     }
@@ -188,7 +190,11 @@ impl Subsystem {
         it.max_namespace_id =
             self.namespaces.iter().map(|it| it.nsid.0).fold(it.max_namespace_id, u32::max);
         let nqn = self.nqn;
-        setup.add(Change::Subsystem(nqn.clone(), Some(it)))?;
+        setup.add(Change::Subsystem(nqn.clone(), Some(it))).blame(&[
+            ("a serial", "attr.serial"),
+            ("a model", "attr.model"),
+            ("max_namespace_id", "namespaces.nsid"),
+        ])?;
         each(self.allowed_hosts, "allowed_hosts", |host| {
             setup.set(Change::Host(nqn.clone(), host, true))
         })?;
@@ -248,6 +254,8 @@ impl Address {
                 return Err(Error::not_implemented("a secure channel")).at(field);
             }
         }
-        address::resolve(&self.trtype, self.adrfam.as_deref(), &self.traddr, self.trsvcid)
+        address::check_transport(&self.trtype)?;
+        let port = self.trsvcid.as_ref().map(Loose::decode).transpose().at("trsvcid")?;
+        address::resolve(&self.trtype, self.adrfam.as_deref(), &self.traddr, port)
     }
 }

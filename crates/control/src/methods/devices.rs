@@ -147,6 +147,7 @@ fn create(
     id: Identity,
     remarks: Remarks,
 ) -> Reply {
+    device.block_size.map(model::block_size).transpose().at("block_size")?;
     (device.given_id, device.remarks) = (id.0, remarks);
     setup.add(Change::Device(name.clone(), Some(device)))?;
     Ok(name.into())
@@ -194,7 +195,7 @@ fn resize_null(setup: &mut Setup, it: Resize) -> Result<()> {
     setup.model.device_name(&it.name)?;
     let found = Flavour::Null.find(&setup.model, &it.name);
     let (name, old) = found.amend(|error| error.kind = Kind::Failed(Errno::INVAL))?;
-    let bytes = bytes(it.new_size, 1 << 20)?;
+    let bytes = bytes(it.new_size, 1 << 20).at("new_size")?;
     if matches!(old.backing, Backing::Null { bytes: before } if bytes < before) {
         return Err(Error::invalid(format!("{name} is larger than that, and cannot shrink")))
             .at("new_size");

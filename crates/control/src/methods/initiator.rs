@@ -14,6 +14,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 const SET_OPTIONS: &str = "bdev_nvme_set_options";
+const LOSS_TIMEOUT: &str = "ctrlr_loss_timeout_sec";
 
 pub(super) fn methods() -> Vec<Method> {
     vec![
@@ -169,6 +170,11 @@ pub(super) fn policy_names(policy: Policy) -> (&'static str, Option<&'static str
     }
 }
 
+/// SPDK's -1 means for ever, and the longest that a session waits is a day.
+fn loss_seconds(seconds: i64) -> u64 {
+    seconds.try_into().unwrap_or(24 * 60 * 60)
+}
+
 impl SetOptions {
     /// Sets what is given. As in SPDK, zero means the default.
     fn apply(&self, to: &mut Controller) -> Result<()> {
@@ -187,8 +193,7 @@ impl SetOptions {
             self.tcp_connect_timeout_ms.map(u64::from),
             Duration::from_millis,
         );
-        let loss =
-            self.ctrlr_loss_timeout_sec.map(|seconds| seconds.try_into().unwrap_or(24 * 60 * 60));
+        let loss = self.ctrlr_loss_timeout_sec.map(|seconds| loss_seconds(seconds.into()));
         set(&mut to.fail_after, loss, Duration::from_secs);
         set(&mut to.fail_after, self.fast_io_fail_timeout_sec.map(u64::from), Duration::from_secs);
         if let Some(Multipath { policy: Some(name), selector, .. }) = &self.multipath_opts {
@@ -274,7 +279,7 @@ impl Attach {
         controller.remarks = self.ignored;
         // SPDK refuses the other times without this one.
         let loss = self.ctrlr_loss_timeout_sec.filter(|&seconds| seconds != 0);
-        controller.remarks.extend(loss.map(|it| ("ctrlr_loss_timeout_sec".into(), it.into())));
+        controller.remarks.extend(loss.map(|it| (LOSS_TIMEOUT.into(), it.into())));
         controller.host = self.hostnqn.unwrap_or(controller.host);
         controller.host_id = self.hostid.0;
         (controller.header_digest, controller.data_digest) = (self.hdgst, self.ddgst);
@@ -316,7 +321,10 @@ fn set_policy(setup: &mut Setup, it: SetPolicy) -> Result<()> {
 
 /// The parameters of one call for each path. What SPDK lacks appears only where it is needed.
 pub(super) fn save(model: &Model, name: &str, it: &Controller) -> Vec<Value> {
-    let usual = by_default(model, &it.subsystem, Vec::new()).unwrap_or_else(|_| it.clone());
+    let mut usual = by_default(model, &it.subsystem, Vec::new()).unwrap_or_else(|_| it.clone());
+    if let Some(loss) = it.remarks.get(LOSS_TIMEOUT).and_then(Value::as_i64) {
+        usual.fail_after = Duration::from_secs(loss_seconds(loss));
+    }
     let unusual = |time: fn(&Controller) -> Duration, unit: Duration| {
         let count = time(it).as_nanos().div_ceil(unit.as_nanos());
         (time(it) != time(&usual)).then(|| u64::try_from(count).unwrap_or(u64::MAX))

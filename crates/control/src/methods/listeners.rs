@@ -139,28 +139,19 @@ fn create_transport(setup: &mut Setup, it: CreateTransport) -> Result<()> {
     address::check_transport(&it.trtype)?;
     let older = it.max_qpairs_per_ctrlr.map(|count| count.saturating_sub(1));
     let max_transfer = it.max_io_size.unwrap_or(128 << 10);
+    // SPDK mends the depths and the capsule size like this, so files with such values exist.
     let transport = Transport {
-        queue_size: it.max_queue_depth.unwrap_or(128),
-        admin_queue_size: it.max_aq_depth.unwrap_or(128),
+        queue_size: it.max_queue_depth.filter(|&depth| depth >= 2).unwrap_or(128),
+        admin_queue_size: it.max_aq_depth.unwrap_or(128).max(32),
         io_queues: it.max_io_qpairs_per_ctrlr.or(older).unwrap_or(127),
-        // SPDK lowers it too.
-        in_capsule_size: it.in_capsule_data_size.unwrap_or(4096).min(max_transfer),
+        in_capsule_size: it.in_capsule_data_size.unwrap_or(4096).min(max_transfer) / 16 * 16,
         max_transfer,
         success_flag: it.c2h_success.unwrap_or(true),
         remarks: it.ignored,
     };
-    setup.add(Change::Transport(Some(transport))).amend(|error| {
-        for (ours, theirs) in [
-            ("admin_queue_size", "max_aq_depth"),
-            ("queue_size", "max_queue_depth"),
-            ("io_queues", "max_io_qpairs_per_ctrlr"),
-            ("in_capsule_size", "in_capsule_data_size"),
-            ("max_transfer", "max_io_size"),
-        ] {
-            error.field.extend(error.message.starts_with(ours).then(|| theirs.to_owned()));
-            error.message = error.message.replace(ours, theirs);
-        }
-    })
+    setup
+        .add(Change::Transport(Some(transport)))
+        .blame(&[("io_queues", "max_io_qpairs_per_ctrlr"), ("max_transfer", "max_io_size")])
 }
 
 pub(super) fn save_transport(it: &Transport) -> Value {

@@ -188,6 +188,7 @@ impl Method {
         let words = match (code, error.kind) {
             (INVALID_PARAMS, _) | (_, Kind::Parameters) => "Invalid parameters: ",
             _ if code == code_of(Errno::NODEV) => "No such device: ",
+            _ if code == code_of(Errno::NXIO) => "No such device or address: ",
             _ if code == code_of(Errno::EXIST) => "File exists: ",
             _ => "",
         };

@@ -2,14 +2,13 @@
 
 use super::{Method, Reply, TargetName, joined, merged, namespaces, sparse};
 use crate::address;
-use crate::error::{Context, Error, Kind, Result};
+use crate::error::{Context, Error, Result};
 use crate::model::{Change, Model, Subsystem};
 use crate::params::{Switch, params};
 use crate::setup::Setup;
 use ripstop_bdev::Uuid;
 use ripstop_jsonrpc::INTERNAL_ERROR;
 use ripstop_spec::Nqn;
-use rustix::io::Errno;
 use serde_json::{Value, json};
 
 /// SPDK's defaults. Hosts put the model into the names of their disks.
@@ -154,11 +153,15 @@ fn create(setup: &mut Setup, it: Create) -> Result<()> {
         max_controller_id: it.max_cntlid.unwrap_or(usual.max_controller_id),
         remarks: it.ignored,
     };
-    setup.add(Change::Subsystem(it.nqn, Some(subsystem))).amend(|error| {
-        if error.kind == Kind::Failed(Errno::EXIST) {
-            error.kind = Kind::Code(INTERNAL_ERROR);
-        }
-    })
+    let change = Change::Subsystem(it.nqn, Some(subsystem));
+    if setup.model.has(&change) {
+        return setup.add(change).at("nqn").code(INTERNAL_ERROR);
+    }
+    setup.add(change).blame(&[
+        ("a serial", "serial_number"),
+        ("a model", "model_number"),
+        ("max_namespace_id", "max_namespaces"),
+    ])
 }
 
 fn delete(setup: &mut Setup, it: Named) -> Result<()> {

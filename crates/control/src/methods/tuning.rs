@@ -49,6 +49,9 @@ pub(super) fn methods() -> Vec<Method> {
             "Sets the retry delays that commands can ask for",
             Startup,
         ),
+        dropped::<Iscsi>("iscsi_set_options", "Tunes the iSCSI target"),
+        dropped::<IscsiInitiator>("bdev_iscsi_set_options", "Tunes the iSCSI initiator"),
+        dropped::<FileSystems>("fsdev_set_opts", "Sizes the pools of file system devices"),
     ];
     all.into_iter().map(Method::without_effect).collect()
 }
@@ -148,6 +151,26 @@ params! {
 
     struct RetryDelays {}
     ignored { crdt1: u16 = "-t1", crdt2: u16 = "-t2", crdt3: u16 = "-t3", }
+
+    struct Iscsi {}
+    ignored {
+        auth_file: String = "-f", node_base: String = "-b", nop_timeout: i32 = "-o",
+        nop_in_interval: i32 = "-n", disable_chap: bool = "-d", require_chap: bool = "-r",
+        mutual_chap: bool = "-m", chap_group: i32 = "-g", max_sessions: u32 = "-a",
+        max_queue_depth: u32 = "-q", max_connections_per_session: u32 = "-c",
+        default_time2wait: u32 = "-w", default_time2retain: u32 = "-v",
+        first_burst_length: u32 = "-s", immediate_data: bool = "!-i !--immediate-data",
+        error_recovery_level: u32 = "-l", allow_duplicated_isid: bool = "-p",
+        max_large_datain_per_connection: u32 = "-x", max_r2t_per_connection: u32 = "-k",
+        pdu_pool_size: u32 = "-u", immediate_data_pool_size: u32 = "-j",
+        data_out_pool_size: u32 = "-z",
+    }
+
+    struct IscsiInitiator {}
+    ignored { timeout_sec: u64 = "-t", }
+
+    struct FileSystems {}
+    ignored { fsdev_io_pool_size: u32 = "<>", fsdev_io_cache_size: u32 = "<>", }
 }
 
 /// Parameters that have been checked, and their fields as they came.
@@ -170,6 +193,11 @@ fn kept<P: Field>(name: &'static str, help: &'static str, phase: Phase) -> Metho
     Method::new(name, help, |setup, it: AsGiven<P>| keep(setup, name, it.fields))
         .phase(phase)
         .in_files()
+}
+
+/// `spdk_tgt` writes these into every file. They are not saved, because `nvmf_tgt` lacks them.
+fn dropped<P: Field>(name: &'static str, help: &'static str) -> Method {
+    Method::new(name, help, |_, _: P| Ok(())).phase(Phase::Startup).in_files()
 }
 
 /// Adds `fields` to a group of options. Its name is that of its method, and may go on after a space.
