@@ -30,15 +30,21 @@ pub enum Command {
         layout: Layout,
     },
     /// Adds all that a file of SPDK or nvmetcli holds, or none of it
-    #[command(name = "load_config", alias = "load_subsystem_config")]
-    Load {
-        /// The file [default: standard input]
-        #[arg(short = 'j', long = "json-conf")]
-        file: Option<PathBuf>,
-        /// Older names of methods are always understood
-        #[arg(short, long = "include-aliases", hide = true)]
-        include_aliases: bool,
-    },
+    #[command(name = "load_config")]
+    Load(Source),
+    /// The same, but it does not end the wait of --wait-for-rpc
+    #[command(name = "load_subsystem_config")]
+    LoadSection(Source),
+}
+
+#[derive(clap::Args)]
+pub struct Source {
+    /// The file [default: standard input]
+    #[arg(short = 'j', long = "json-conf")]
+    file: Option<PathBuf>,
+    /// Older names of methods are always understood
+    #[arg(short, long = "include-aliases", hide = true)]
+    include_aliases: bool,
 }
 
 #[derive(clap::Args)]
@@ -60,14 +66,9 @@ impl Command {
                 layout.print(&json!({"subsystems": each.collect::<anyhow::Result<Value>>()?}))
             }
             Self::SaveSection { name, layout } => layout.print(&section(caller, &name)?),
-            Self::Load { file, .. } => {
-                let name =
-                    file.as_ref().map_or("standard input".into(), |path| path.to_string_lossy());
-                let text = file
-                    .as_ref()
-                    .map_or_else(|| io::read_to_string(io::stdin()), fs::read_to_string);
-                let text = text.with_context(|| format!("cannot read {name}"))?;
-                caller.call("ripstop_load_config", Some(json!({"name": name, "text": text})))?;
+            Self::LoadSection(source) => source.load(caller),
+            Self::Load(source) => {
+                source.load(caller)?;
                 // As with rpc.py, loading ends the wait of --wait-for-rpc.
                 let current = caller.call("rpc_get_methods", Some(json!({"current": true})))?;
                 if items(&current).any(|method| method == "framework_start_init") {
@@ -76,6 +77,17 @@ impl Command {
                 Ok(())
             }
         }
+    }
+}
+
+impl Source {
+    fn load(&self, caller: &mut Caller<'_>) -> anyhow::Result<()> {
+        let (name, text) = match &self.file {
+            Some(path) => (path.to_string_lossy(), fs::read_to_string(path)),
+            None => ("standard input".into(), io::read_to_string(io::stdin())),
+        };
+        let text = text.with_context(|| format!("cannot read {name}"))?;
+        caller.call("ripstop_load_config", Some(json!({"name": name, "text": text}))).map(drop)
     }
 }
 

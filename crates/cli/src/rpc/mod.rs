@@ -14,6 +14,14 @@ use std::thread;
 use std::time::Duration;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
+/// For other methods rpc.py is silent about a plain success.
+const PRINT_TRUE: [&str; 5] = [
+    "bdev_null_resize",
+    "bdev_aio_rescan",
+    "bdev_uring_rescan",
+    "sock_set_default_impl",
+    "nvmf_set_crdt",
+];
 
 #[derive(clap::Args)]
 #[command(after_long_help = all_commands())]
@@ -112,15 +120,17 @@ struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    /// Prints what rpc.py would: nothing for a plain success, and names without quotes.
+    /// Prints what rpc.py would, because scripts read it.
     fn take(&mut self, step: Step) -> anyhow::Result<()> {
         let (method, params) = match step {
             Step::Call(method, params) => (method, params),
             Step::File(command) => return command.run(self),
         };
         match self.call(method, params)? {
-            Value::Bool(true) | Value::Null => Ok(()),
-            Value::String(name) => output::print(name),
+            Value::Null => Ok(()),
+            Value::Bool(true) if !PRINT_TRUE.contains(&method) => Ok(()),
+            Value::Number(_) if method == "nvmf_subsystem_add_ns" => Ok(()),
+            Value::String(name) if !method.starts_with("log_") => output::print(name),
             Value::Array(names) if method == "bdev_nvme_attach_controller" => {
                 output::print(Vec::from_iter(names.iter().filter_map(Value::as_str)).join(" "))
             }
