@@ -1,0 +1,9 @@
+//! SPDK's methods and the configuration files, against a target in this process.
+
+mod files;
+mod methods;
+mod refusals;
+mod remote;
+mod replay;
+mod rig;
+mod saving;
