@@ -122,18 +122,27 @@ fn with_flags(mut argument: Arg, flags: &[String]) -> Arg {
     argument
 }
 
-/// Points at a dash that a word processor has made, and spells out flags such as `-t1`.
-fn respell(word: &str, method: &Method) -> Result<String, clap::Error> {
-    let is_typeset = |it: char| matches!(it, '\u{2010}'..='\u{2015}' | '\u{2212}');
-    let may_be_a_flag = word.starts_with('-') || word.starts_with(is_typeset);
-    if let Some(dash) =
-        word.chars().find(|&it| is_typeset(it) && (may_be_a_flag || word.starts_with("nqn.")))
-    {
-        let code = u32::from(dash);
+/// Points at what a word processor has made of a command. A path may have such characters within.
+fn check_typing(word: &str) -> Result<(), clap::Error> {
+    let is_plain_text = word.starts_with('-') || word.starts_with("nqn.");
+    for found in word.chars().take(if is_plain_text { usize::MAX } else { 1 }) {
+        let (what, remedy) = match found {
+            '\u{2010}'..='\u{2015}' | '\u{2212}' => ("dash", "a hyphen, or two"),
+            '\u{2018}' | '\u{201c}' => ("quote", "a straight one"),
+            '\u{a0}' => ("space", "a plain one"),
+            _ => continue,
+        };
+        let code = u32::from(found);
         return Err(fault(format!(
-            "{word} has the dash '{dash}' (U+{code:04X}); type a hyphen, or two"
+            "{word} has the {what} '{found}' (U+{code:04X}); type {remedy}"
         )));
     }
+    Ok(())
+}
+
+/// Spells out flags such as `-t1`, which clap would take for `-t 1`.
+fn respell(word: &str, method: &Method) -> Result<String, clap::Error> {
+    check_typing(word)?;
     let has_word =
         |param: &&Param| word.len() > 2 && word.starts_with('-') && param.spelling == word;
     Ok(method

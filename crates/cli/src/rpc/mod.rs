@@ -120,21 +120,12 @@ struct Caller<'a> {
 }
 
 impl Caller<'_> {
-    /// Prints what rpc.py would, because scripts read it.
     fn take(&mut self, step: Step) -> anyhow::Result<()> {
-        let (method, params) = match step {
-            Step::Call(method, params) => (method, params),
-            Step::File(command) => return command.run(self),
-        };
-        match self.call(method, params)? {
-            Value::Null => Ok(()),
-            Value::Bool(true) if !PRINT_TRUE.contains(&method) => Ok(()),
-            Value::Number(_) if method == "nvmf_subsystem_add_ns" => Ok(()),
-            Value::String(name) if !method.starts_with("log_") => output::print(name),
-            Value::Array(names) if method == "bdev_nvme_attach_controller" => {
-                output::print(Vec::from_iter(names.iter().filter_map(Value::as_str)).join(" "))
+        match step {
+            Step::Call(method, params) => {
+                shown(method, self.call(method, params)?).map_or(Ok(()), output::print)
             }
-            other => output::print(other),
+            Step::File(command) => command.run(self),
         }
     }
 
@@ -156,6 +147,20 @@ impl Caller<'_> {
         };
         let reply = client.call(method, params.as_ref()).with_context(|| method.to_owned())?;
         reply.map_err(|failure| anyhow!("{method}: {} (code {})", failure.message, failure.code))
+    }
+}
+
+/// What rpc.py prints for a result. Scripts read it.
+fn shown(method: &str, result: Value) -> Option<String> {
+    match result {
+        Value::Null => None,
+        Value::Bool(true) if !PRINT_TRUE.contains(&method) => None,
+        _ if method == "nvmf_subsystem_add_ns" => None,
+        Value::String(name) if !method.starts_with("log_") => Some(name),
+        Value::Array(names) if method == "bdev_nvme_attach_controller" => {
+            Some(Vec::from_iter(names.iter().filter_map(Value::as_str)).join(" "))
+        }
+        other => Some(format!("{other:#}")),
     }
 }
 
@@ -181,4 +186,37 @@ fn connect(arguments: &Arguments) -> anyhow::Result<Client> {
         anyhow!("no target listens on {tried}; start `ripstop serve`, or give its socket with -s")
     };
     Err(obstacle.map_or_else(absent, Into::into))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn results_are_shown_as_by_spdks_client() {
+        for (method, result, wanted) in [
+            ("bdev_malloc_create", json!("Malloc0"), Some("Malloc0")),
+            ("bdev_malloc_delete", json!(true), None),
+            ("bdev_null_resize", json!(true), Some("true")),
+            ("nvmf_subsystem_add_ns", json!(1), None),
+            ("log_get_level", json!("NOTICE"), Some("\"NOTICE\"")),
+            ("bdev_nvme_attach_controller", json!(["An1", "An2"]), Some("An1 An2")),
+            ("rpc_get_methods", json!(["a"]), Some("[\n  \"a\"\n]")),
+        ] {
+            assert_eq!(shown(method, result).as_deref(), wanted, "{method}");
+        }
+    }
+
+    #[test]
+    fn a_script_may_have_comments_quotes_and_continued_lines() {
+        let script = "\u{feff}# it's a disk\r\n\r\nbdev_null_create 'a b' \\\r\n 1 512 # small\r\n";
+        let [(3, Step::Call("bdev_null_create", Some(params)))] =
+            &parse_script(script).unwrap()[..]
+        else {
+            panic!("it is one call, on line 3");
+        };
+        assert_eq!(*params, json!({"name": "a b", "num_blocks": 2048, "block_size": 512}));
+        let error = parse_script(&format!("{script}bdev_null_delete")).err().unwrap();
+        assert!(error.to_string().starts_with("line 5: "), "{error}");
+    }
 }

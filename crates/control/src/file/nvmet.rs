@@ -3,7 +3,7 @@
 use crate::address;
 use crate::error::{Context, Error, Result};
 use crate::model::{self, Backing, Change, Device, Transport};
-use crate::params::{Field, Identity, Loose, Shape, expected, params};
+use crate::params::{Field, Identity, Loose, Shape, choose, expected, params};
 use crate::setup::Setup;
 use ripstop_spec::Nqn;
 use serde_json::Value;
@@ -11,6 +11,18 @@ use std::net::SocketAddr;
 
 /// What the kernel's target calls itself. Hosts put it into the names of their disks.
 const DEFAULT_MODEL: &str = "Linux";
+
+// The kernel's words for some settings, and whether each is implemented.
+const REQUIREMENTS: [(&str, bool); 3] =
+    [("not specified", true), ("not required", true), ("required", false)];
+const SECURITY: [(&str, bool); 3] = [("none", true), ("reserved", true), ("tls1.3", false)];
+const ANA_STATES: [(&str, bool); 5] = [
+    ("optimized", true),
+    ("non-optimized", false),
+    ("inaccessible", false),
+    ("persistent-loss", false),
+    ("change", false),
+];
 
 params! {
     struct File {
@@ -143,7 +155,7 @@ pub(super) fn is_recognised(content: &Value) -> bool {
 pub(super) fn load(setup: &mut Setup, content: &Value) -> Result<()> {
     let file = File::decode(content)?;
     if file.discovery.and_then(|it| it.nqn).is_some_and(|nqn| nqn != Nqn::discovery()) {
-        return Err(Error::not_implemented("another name")).at("nqn").at("discovery");
+        return Err(Error::not_implemented("another name for discovery")).at("nqn").at("discovery");
     }
     if setup.model.transport.is_none() {
         setup.add(Change::Transport(Some(transport(&file.ports)))).at("ports")?;
@@ -155,6 +167,13 @@ pub(super) fn load(setup: &mut Setup, content: &Value) -> Result<()> {
 
 fn each<T>(items: Vec<T>, field: &str, mut act: impl FnMut(T) -> Result<()>) -> Result<()> {
     items.into_iter().enumerate().try_for_each(|(index, item)| act(item).at(index).at(field))
+}
+
+fn permit(word: &str, choices: &[(&'static str, bool)]) -> Result<()> {
+    match word.trim() {
+        word if word.is_empty() || choose(word, choices)? => Ok(()),
+        word => Err(Error::not_implemented(format!("{word:?}"))),
+    }
 }
 
 /// The kernel has these for each port. Here all ports get the least that any asks for.
@@ -229,9 +248,8 @@ impl Port {
         if self.subsystems.is_empty() {
             return Ok(());
         }
-        each(self.ana_groups, "ana_groups", |group| match group.ana.state.trim() {
-            "optimized" => Ok(()),
-            state => Err(Error::not_implemented(format!("{state:.32}"))).at("state").at("ana"),
+        each(self.ana_groups, "ana_groups", |group| {
+            permit(&group.ana.state, &ANA_STATES).at("state").at("ana")
         })?;
         let address = self.addr.resolve().at("addr")?;
         each(self.subsystems, "subsystems", |nqn| setup.add(Change::Listener(nqn, address, true)))?;
@@ -246,15 +264,9 @@ impl Port {
 
 impl Address {
     fn resolve(&self) -> Result<SocketAddr> {
-        for (field, value, plain) in [
-            ("treq", &self.treq, ["", "not specified", "not required"]),
-            ("tsas", &self.tsas, ["", "none", "reserved"]),
-        ] {
-            if value.as_ref().is_some_and(|value| !plain.contains(&value.trim())) {
-                return Err(Error::not_implemented("a secure channel")).at(field);
-            }
-        }
         address::check_transport(&self.trtype)?;
+        permit(self.treq.as_deref().unwrap_or_default(), &REQUIREMENTS).at("treq")?;
+        permit(self.tsas.as_deref().unwrap_or_default(), &SECURITY).at("tsas")?;
         let port = self.trsvcid.as_ref().map(Loose::decode).transpose().at("trsvcid")?;
         address::resolve(&self.trtype, self.adrfam.as_deref(), &self.traddr, port)
     }

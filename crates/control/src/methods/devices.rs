@@ -149,7 +149,7 @@ fn create(
 ) -> Reply {
     device.block_size.map(model::block_size).transpose().at("block_size")?;
     (device.given_id, device.remarks) = (id.0, remarks);
-    setup.add(Change::Device(name.clone(), Some(device)))?;
+    setup.add(Change::Device(name.clone(), Some(device))).blame(&[("a name", "name")])?;
     Ok(name.into())
 }
 

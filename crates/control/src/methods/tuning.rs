@@ -70,7 +70,7 @@ macro_rules! only {
                 match [$first $(, $others)*].iter().any(|it| it.eq_ignore_ascii_case(&word)) {
                     true => Ok(Self),
                     false => Err($crate::error::Error::parameters(format!(
-                        "{word:.64} is not implemented. {} is", Self::HELP
+                        "{word:.64} is not implemented; give {}", concat!($first $(, " or ", $others)*)
                     ))),
                 }
             }

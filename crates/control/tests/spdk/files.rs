@@ -151,7 +151,10 @@ fn an_error_names_the_file_the_line_and_the_field() {
         (NVMET, "7d1c5a52", "...", "device.uuid: "),
         (NVMET, "\"4420\"", "\"\"", "addr.trsvcid: "),
         (NVMET, "\"trtype\": \"tcp\"", "\"trtype\": \"rdma\"", "rdma is not implemented"),
-        (NVMET, "not specified", "required", "addr.treq: a secure channel is not implemented"),
+        (NVMET, "not specified", "required", "addr.treq: \"required\" is not implemented"),
+        (NVMET, "not specified", "not specifed", "did you mean not specified?"),
+        (NVMET, "\"none\"", "\"tls1.3\"", "addr.tsas: \"tls1.3\" is not implemented"),
+        (SPDK, "\"name\": \"Null0\"", "\"name\": \"\"", "params.name: "),
         (
             NVMET,
             "\"key\": \"\"",
@@ -161,7 +164,7 @@ fn an_error_names_the_file_the_line_and_the_field() {
         (NVMET, "\"enable\": 0, \"io", "\"enable\": 1, \"io", "passthru[0].enable: this is not"),
         (NVMET, "{\"enable\": \"0\"}", "{\"enable\": \"1\"}", "resv: this is not"),
         (NVMET, "\"pi_enable\": \"0\"", "\"pi_enable\": \"1\"", "pi_enable: this is not"),
-        (NVMET, "optimized", "inaccessible", "ana.state: inaccessible is not"),
+        (NVMET, "optimized", "inaccessible", "ana.state: \"inaccessible\" is not"),
         (NVMET, "nvmexpress.discovery", "example:discovery", "discovery.nqn: "),
     ] {
         let text = fixture(name);

@@ -3,6 +3,7 @@
 use crate::rig::{NQN, Rig, items};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ripstop_host::{Disk, Session, Uri, discover};
+use ripstop_jsonrpc::Service;
 use ripstop_reactor::Reactor;
 use serde_json::{Value, json};
 use std::io::{Read, Seek, Write};
@@ -14,6 +15,7 @@ fn uri(port: &str, rest: &str) -> Uri {
 /// Writes 64 KiB, and reads them back.
 fn write_and_read(disk: &mut Disk) {
     let (written, mut read) = ([7; 64 << 10], vec![0; 64 << 10]);
+    disk.rewind().unwrap();
     disk.write_all(&written).and_then(|()| disk.flush()).unwrap();
     disk.rewind().and_then(|()| disk.read_exact(&mut read)).unwrap();
     assert!(read == written);
@@ -50,10 +52,10 @@ fn a_host_is_granted_no_more_queues_than_the_transport_has() {
     for flags in ["-m 2", "--max-qpairs-per-ctrlr 3"] {
         let (rig, port) = Rig::serving(flags);
         let mut disk = Disk::connect(&uri(&port, &format!("{NQN}?queues=8"))).unwrap();
-        write_and_read(&mut disk);
-        let queues = rig.rpc(&format!("nvmf_subsystem_get_qpairs {NQN}"));
-        let highest = items(&queues).iter().filter_map(|it| it["qid"].as_u64()).max();
-        assert!(matches!(highest, Some(1..=2)), "{queues}");
+        let count = || items(&rig.rpc(&format!("nvmf_subsystem_get_qpairs {NQN}"))).len();
+        // The host connects its queues while it does I/O.
+        (0..200).for_each(|_| write_and_read(&mut disk));
+        assert_eq!(count(), 1 + 2);
         assert_eq!(rig.rpc("nvmf_get_transports")[0]["max_io_qpairs_per_ctrlr"], 2);
     }
 }
@@ -152,12 +154,7 @@ fn what_is_set_is_given_back() {
 #[test]
 fn the_older_name_of_a_method_works() {
     let rig = Rig::new();
-    ripstop_jsonrpc::Service::call(
-        &*rig.control,
-        "nvmf_subsystem_create",
-        Some(&json!({"nqn": NQN})),
-    )
-    .unwrap();
+    rig.control.call("nvmf_subsystem_create", Some(&json!({"nqn": NQN}))).unwrap();
     assert_eq!(rig.rpc("nvmf_get_subsystems")[1]["nqn"], NQN);
     assert!(items(&rig.rpc("rpc_get_methods -i")).contains(&json!("nvmf_subsystem_create")));
 }

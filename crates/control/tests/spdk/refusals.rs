@@ -74,7 +74,12 @@ fn a_method_is_held_to_its_phase() {
 }
 
 #[test]
-fn a_typeset_dash_is_pointed_at() {
+fn typeset_characters_are_pointed_at() {
+    for (word, what) in [("\u{201c}SPDK001\u{201d}", "the quote"), ("-m\u{a0}8", "the space")] {
+        let words = [NQN, "-s", "1", word].map(str::to_owned);
+        let error = command_line::parse("nvmf_create_subsystem", &words).unwrap_err();
+        assert!(error.to_string().contains(what), "{error}");
+    }
     for word in ["\u{2013}a", "-\u{2013}allow-any-host", "nqn.2016\u{2013}06.io.spdk:a"] {
         let error = command_line::parse("nvmf_create_subsystem", &[word.into()]).unwrap_err();
         assert!(error.to_string().contains(&format!("{word} has the dash '\u{2013}'")), "{error}");
@@ -95,22 +100,8 @@ fn pointers(value: &Value, here: String) -> Vec<String> {
 }
 
 /// No string has a letter, so that none is looked up as a host name.
-fn extremes() -> [Value; 11] {
-    let numbers = [0, 65535, u32::MAX.into(), u64::MAX].map(Value::from);
-    let [a, b, c, d] = numbers;
-    [
-        a,
-        b,
-        c,
-        d,
-        json!(-1),
-        json!(0.5),
-        json!(null),
-        json!(""),
-        json!("€\n".repeat(99)),
-        json!([[]]),
-        json!({}),
-    ]
+fn extremes() -> Value {
+    json!([0, 65535, u32::MAX, u64::MAX, -1, 0.5, null, "", "€\n".repeat(99), [[]], {}])
 }
 
 #[test]
@@ -118,9 +109,9 @@ fn any_value_in_a_file_is_taken_or_refused_in_one_line() {
     for name in ["tcp-target.config.json", "initiator.config.json", "nvmet.json"] {
         let sound: Value = serde_json::from_str(&fixture(name)).unwrap();
         for pointer in pointers(&sound, String::new()) {
-            for extreme in extremes() {
+            for extreme in items(&extremes()) {
                 let mut file = sound.clone();
-                *file.pointer_mut(&pointer).unwrap() = extreme;
+                *file.pointer_mut(&pointer).unwrap() = extreme.clone();
                 let checked = ConfigFile::parse("a.json", file.to_string()).unwrap().check();
                 if let Err(message) = checked.map_err(|error| error.to_string()) {
                     assert!(
