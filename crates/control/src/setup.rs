@@ -162,6 +162,11 @@ impl Setup {
     }
 
     fn open_ports(&mut self) {
-        self.runtime.iter_mut().filter(|_| self.is_open).for_each(Runtime::open_ports);
+        let Some(runtime) = self.runtime.as_mut().filter(|_| self.is_open) else { return };
+        // An address can come up between two of its listeners, and the first has hosts too.
+        runtime.open_ports(|address| {
+            let mut missing = self.missing.iter().map(|missing| &missing.entry);
+            !missing.any(|entry| matches!(entry, Change::Listener(_, at, _) if *at == address))
+        });
     }
 }

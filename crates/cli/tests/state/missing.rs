@@ -1,7 +1,7 @@
 //! What cannot be brought up is reported, kept and tried again, and the rest is served.
 
 use crate::common::restrict::with_failing;
-use crate::common::{Process, RIPSTOP, ReservedPort, Server, serve};
+use crate::common::{PATIENCE, Process, RIPSTOP, ReservedPort, Server, eventually, serve};
 use crate::rig::*;
 use serde_json::{Value, json};
 use std::fs::{self, File};
@@ -98,6 +98,18 @@ fn a_port_in_use() {
     let target = it.start_without(&format!("listener {} of {NQN}", it.port(1)), "in use", 2);
     drop(holder);
     it.assert_recovers(&target);
+}
+
+#[test]
+fn a_port_opens_only_when_it_has_all_its_subsystems() {
+    let it = Stored::new([subsystem("nqn.2014-08.org.example:b")]);
+    let holder = TcpListener::bind(it.port(1)).unwrap();
+    let target = it.start();
+    drop(holder);
+    // A child of another test may have the socket for a moment longer.
+    let (method, params) = listener("nqn.2014-08.org.example:b", it.port(1));
+    eventually(PATIENCE, || target.client().call(method, Some(&params)).unwrap().ok()).unwrap();
+    assert_eq!(seen(it.port(1), NQN), it.identities);
 }
 
 #[test]

@@ -70,10 +70,11 @@ impl Runtime {
         Ok(())
     }
 
-    /// Lets hosts in through the new ports. A host takes a refusal or a missing namespace as
-    /// final, so this waits until all that belongs together is in place.
-    pub fn open_ports(&mut self) {
-        for (port, _) in self.unopened.drain(..).filter_map(|address| self.ports.get(&address)) {
+    /// Lets hosts in through the new ports that are ready. A host takes a refusal or a missing
+    /// namespace as final, so this waits until all that belongs together is in place.
+    pub fn open_ports(&mut self, is_ready: impl Fn(SocketAddr) -> bool) {
+        let ready = self.unopened.extract_if(.., |address| is_ready(*address));
+        for (port, _) in ready.filter_map(|address| self.ports.get(&address)) {
             port.open();
             tracing::info!("listening on {}", port.address());
         }
