@@ -3,6 +3,7 @@
 
 import argparse
 import json
+import os
 import socket
 import statistics
 import subprocess
@@ -115,6 +116,16 @@ def change(target: Target, number: int, port: int, samples: int) -> list[str]:
     ]
 
 
+def sync_seconds(folder: str, samples: int) -> float:
+    """What the disk takes to make one more line stable, which each stored change waits for."""
+    with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
+        began = time.perf_counter()
+        for _ in range(samples):
+            file.write(bytes(256))
+            os.fdatasync(file)
+        return (time.perf_counter() - began) / samples
+
+
 def row(*cells: object) -> None:
     print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
@@ -139,6 +150,8 @@ def main() -> None:
     reserved.bind(("127.0.0.1", 0))
     port = reserved.getsockname()[1]
 
+    sync = sync_seconds(options.folder, options.samples)
+    print(f"An append and its sync take {sync * 1e6:.0f} µs in {options.folder}.\n")
     head(f"{COUNT} subsystems", "State", "Create", "Restore")
     for label, shape in ("Bare", bare), ("With a device, namespace and listener", full):
         for has_state in False, True:
