@@ -96,14 +96,16 @@ impl Runtime {
         let name = &namespace.device;
         self.devices.wait_for(name, model, self.deadline);
         let device = self.devices.get(name, model)?;
-        if model.remote(name).is_some()
-            && *namespace.remote_id.get_or_insert(device.info().id) != device.info().id
-        {
-            let remedy = "put that one back, or remove the namespace and add it again";
-            return Err(Error::missing(format!("{name} is another disk than it was; {remedy}")));
+        if model.remote(name).is_some() {
+            if *namespace.remote_id.get_or_insert(device.info().id) != device.info().id {
+                let remedy = "put that one back, or remove the namespace and add it again";
+                return Err(Error::missing(format!(
+                    "{name} is another disk than it was; {remedy}"
+                )));
+            }
+            // Only now is it known whether a namespace that is missing is the same disk.
+            model.check_namespace(nqn, id, namespace)?;
         }
-        // Only now is it known whether a namespace that is missing is the same disk.
-        model.check_namespace(nqn, id, namespace)?;
         let mut config = NamespaceConfig::default();
         config.id = Some(id);
         config.uuid = model.uuid(namespace);
