@@ -137,7 +137,7 @@ def serve(name: str, device: str) -> Iterator[Pair]:
             command = spdk_command(Path(os.environ["SPDK_DIR"]), device, port, Path(folder))
         else:
             command = [RIPSTOP, "serve", f"{device}:1G", "--block-size", 4096, "--nqn", NQN]
-            command += ["--listen", f"127.0.0.1:{port}", "--engine", name]
+            command += ["--listen", f"127.0.0.1:{port}", "--engine", name, "--no-rpc-socket"]
         quiet = subprocess.DEVNULL
         with subprocess.Popen(pinned(TARGET_CORE, command), stdout=quiet, stderr=quiet) as process:
             try:

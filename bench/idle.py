@@ -132,7 +132,7 @@ class Server:
 @contextmanager
 def serve(folder: Path, engine: str) -> Iterator[Server]:
     command = ["./ripstop", "serve", "disk.img", "--size", "1G", "--listen", "127.0.0.1:0"]
-    command += ["--nqn", NQN.decode(), "--engine", engine]
+    command += ["--nqn", NQN.decode(), "--engine", engine, "--no-rpc-socket"]
     user, groups = (NOBODY, [NOBODY]) if os.geteuid() == 0 else (None, None)
     with tempfile.TemporaryFile("w+") as log:
         began = time.perf_counter()
