@@ -1,6 +1,7 @@
 //! Who the host is, and how it connects and recovers.
 
 use ripstop_bdev::{Uuid, identity};
+use ripstop_reactor::net::ZeroCopy;
 use ripstop_spec::Nqn;
 use std::fs;
 use std::time::Duration;
@@ -32,6 +33,8 @@ pub struct Options {
     pub data_digest: bool,
     /// How many connections an [`IoQueue`](crate::IoQueue) makes on each path, if it is granted them.
     pub queues: u16,
+    /// When writes are sent without a copy.
+    pub zero_copy: ZeroCopy,
     /// How I/O is spread over the paths.
     pub policy: Policy,
     /// The keep-alive timeout, of at least 100 ms. A path that is silent for this long has failed.
@@ -54,6 +57,7 @@ impl Default for Options {
             header_digest: false,
             data_digest: false,
             queues: 1,
+            zero_copy: ZeroCopy::Off,
             policy: Policy::default(),
             keep_alive: Duration::from_secs(5),
             connect_timeout: Duration::from_secs(5),

@@ -2,6 +2,7 @@
 
 use crate::{Options, Policy};
 use percent_encoding::percent_decode_str;
+use ripstop_reactor::net::ZeroCopy;
 use ripstop_spec::Nqn;
 use std::borrow::Cow;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
@@ -9,8 +10,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 const DEFAULT_PORT: u16 = 4420;
-const OPTIONS: &str = "nsid, path, policy, hostnqn, hostid, digest, queues, keep-alive, \
-                       connect-timeout, timeout and fail-after";
+const OPTIONS: &str = "nsid, path, policy, hostnqn, hostid, digest, queues, zero-copy, \
+                       keep-alive, connect-timeout, timeout and fail-after";
 
 /// Where a subsystem is and how to use it. Parsing one looks up host names, so it may block.
 ///
@@ -65,6 +66,14 @@ impl Uri {
                     "data" => (false, true),
                     "both" => (true, true),
                     _ => return Err("choose none, header, data or both".into()),
+                }
+            }
+            "zero-copy" => {
+                options.zero_copy = match value {
+                    "off" => ZeroCopy::Off,
+                    "on" => ZeroCopy::ON,
+                    "always" => ZeroCopy::Always,
+                    _ => return Err("choose off, on or always".into()),
                 }
             }
             "policy" => {

@@ -36,7 +36,7 @@ mod waker;
 pub use cores::{Core, CoreSet, InvalidCores};
 pub use engine::Engine;
 pub use latch::{Latch, LatchGuard};
-pub use mailbox::{Receiver, Sender, mailbox};
+pub use mailbox::{DetachedReceiver, Receiver, Sender, mailbox};
 pub use memory::{Buffer, Loan, SharedMemory};
 pub use reactor::Reactor;
 pub use waker::Waker;

@@ -12,7 +12,7 @@ struct Mailbox<T> {
     has_mail: AtomicBool,
     /// `None` once the receiver is gone.
     messages: Mutex<Option<VecDeque<T>>>,
-    waker: RemoteWaker,
+    waker: Mutex<RemoteWaker>,
 }
 
 /// Makes a mailbox that wakes `waker` when it stops being empty.
@@ -20,9 +20,9 @@ pub fn mailbox<T>(waker: &Waker) -> (Sender<T>, Receiver<T>) {
     let mailbox = Arc::new(Mailbox {
         has_mail: AtomicBool::new(false),
         messages: Mutex::new(Some(VecDeque::new())),
-        waker: waker.remote(),
+        waker: Mutex::new(waker.remote()),
     });
-    (Sender(mailbox.clone()), Receiver { mailbox, _waker: waker.clone() })
+    (Sender(mailbox.clone()), Receiver { inbox: DetachedReceiver(mailbox), _waker: waker.clone() })
 }
 
 /// The end of a [`mailbox`] that any thread can send to.
@@ -40,7 +40,7 @@ impl<T> Sender<T> {
         if let Some(messages) = self.0.messages.lock().as_mut() {
             messages.push_back(message);
             if !self.0.has_mail.swap(true, Ordering::Release) {
-                self.0.waker.wake();
+                self.0.waker.lock().wake();
             }
         }
     }
@@ -48,7 +48,7 @@ impl<T> Sender<T> {
 
 /// The end of a [`mailbox`] that its core reads. Dropping it drops the unread messages.
 pub struct Receiver<T> {
-    mailbox: Arc<Mailbox<T>>,
+    inbox: DetachedReceiver<T>,
     _waker: Waker,
 }
 
@@ -57,22 +57,39 @@ impl<T> Receiver<T> {
     /// After a wake, call this until it returns `None`.
     #[inline]
     pub fn receive(&self) -> Option<T> {
-        if self.mailbox.has_mail.load(Ordering::Acquire) { self.pop() } else { None }
+        if self.inbox.0.has_mail.load(Ordering::Acquire) { self.pop() } else { None }
+    }
+
+    /// Takes it off its reactor. Messages go on arriving, and wait.
+    pub fn detach(self) -> DetachedReceiver<T> {
+        self.inbox
     }
 
     #[cold]
     fn pop(&self) -> Option<T> {
-        let mut messages = self.mailbox.messages.lock();
+        let mut messages = self.inbox.0.messages.lock();
         let messages = messages.as_mut()?;
-        self.mailbox.has_mail.store(messages.len() > 1, Ordering::Relaxed);
+        self.inbox.0.has_mail.store(messages.len() > 1, Ordering::Relaxed);
         messages.pop_front()
     }
 }
 
-impl<T> Drop for Receiver<T> {
+/// A [`Receiver`] on its way to another thread.
+pub struct DetachedReceiver<T>(Arc<Mailbox<T>>);
+
+impl<T> DetachedReceiver<T> {
+    /// Puts it on the reactor of `waker`, which is woken for the messages that have waited.
+    pub fn attach(self, waker: &Waker) -> Receiver<T> {
+        *self.0.waker.lock() = waker.remote();
+        waker.wake();
+        Receiver { inbox: self, _waker: waker.clone() }
+    }
+}
+
+impl<T> Drop for DetachedReceiver<T> {
     fn drop(&mut self) {
         // Dropping a message may send another, so the lock is released first.
-        let unread = self.mailbox.messages.lock().take();
+        let unread = self.0.messages.lock().take();
         drop(unread);
     }
 }

@@ -3,7 +3,7 @@
 use crate::engine::{self, Driver, Engine, Event};
 use crate::file::Jobs;
 use crate::memory::Pool;
-use crate::net::Sockets;
+use crate::net::{Orphans, Sockets};
 use crate::waker::{Doorbell, Tasks, Waker};
 use std::cell::{Cell, RefCell};
 use std::io;
@@ -29,6 +29,7 @@ pub(crate) struct Shared {
     pub driver: RefCell<Box<dyn Driver>>,
     pub tasks: RefCell<Tasks>,
     pub sockets: RefCell<Sockets>,
+    pub orphans: RefCell<Orphans>,
     pub jobs: RefCell<Jobs>,
     pub doorbell: Arc<Doorbell>,
     pub pool: Rc<Pool>,
@@ -90,6 +91,7 @@ impl Reactor {
             driver: RefCell::new(driver),
             tasks: RefCell::default(),
             sockets: RefCell::default(),
+            orphans: RefCell::default(),
             jobs: RefCell::new(Jobs::new(doorbell.clone())),
             doorbell,
             pool: Rc::default(),
@@ -145,7 +147,9 @@ impl Reactor {
                 shared.collect(Some(Duration::ZERO))?;
             } else {
                 let timer = shared.tasks.borrow().next_deadline();
-                let until = [limit, timer, shared.pool.trim(now)].into_iter().flatten().min();
+                let orphans = shared.orphans.borrow_mut().release(now);
+                let until =
+                    [limit, timer, orphans, shared.pool.trim(now)].into_iter().flatten().min();
                 shared.collect(until.map(|until| until.saturating_duration_since(now)))?;
             }
         }

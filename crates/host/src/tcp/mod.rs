@@ -29,7 +29,7 @@ impl Connection {
     pub fn open(address: SocketAddr, options: &Options, waker: &Waker) -> io::Result<Self> {
         let protocol =
             Protocol::new(Digests { header: options.header_digest, data: options.data_digest });
-        let stream = TcpStream::connect(address, waker)?;
+        let stream = TcpStream::connect(address, waker)?.with_zero_copy(options.zero_copy);
         Ok(Self { protocol, stream, waker: waker.clone(), fault: None, end: None })
     }
 

@@ -46,7 +46,8 @@ impl Driver for Epoll {
             let readiness = Readiness {
                 readable: event.is_readable(),
                 writable: event.is_writable(),
-                closed: event.is_read_closed() || event.is_error(),
+                closed: event.is_read_closed(),
+                has_report: event.is_error(),
             };
             events.push(Event::Socket(event.token().0 as u64, readiness));
         }

@@ -61,6 +61,8 @@ pub(crate) struct Readiness {
     pub writable: bool,
     /// The peer has closed its end, or the connection has failed.
     pub closed: bool,
+    /// The error queue may have something, which need not be an error.
+    pub has_report: bool,
 }
 
 pub(crate) enum Event {

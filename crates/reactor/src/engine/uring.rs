@@ -113,7 +113,8 @@ fn readiness(result: i32) -> Readiness {
     Readiness {
         readable: flags.contains(PollFlags::IN),
         writable: flags.contains(PollFlags::OUT),
-        closed: flags.intersects(PollFlags::RDHUP | PollFlags::HUP | PollFlags::ERR),
+        closed: flags.intersects(PollFlags::RDHUP | PollFlags::HUP),
+        has_report: flags.contains(PollFlags::ERR),
     }
 }
 

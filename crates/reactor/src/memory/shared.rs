@@ -20,6 +20,13 @@ impl SharedMemory {
         Ok(Self(Arc::new(Region::new(length)?)))
     }
 
+    /// Makes all of it resident now, if the kernel can: that takes Linux 5.14.
+    pub fn populate(&self) {
+        let all = 0..self.0.len();
+        // SAFETY: the range is ours, and the advice leaves its contents alone.
+        unsafe { madvise(self.0.at(&all).cast(), all.len(), Advice::LinuxPopulateWrite) }.ok();
+    }
+
     /// Fills `destination` from `offset`.
     #[inline]
     pub fn read(&self, offset: usize, destination: &mut [u8]) {

@@ -1,16 +1,20 @@
 //! TCP sockets.
 //!
 //! The engine says when a socket has changed, and the owner moves the data with a call that
-//! returns at once. The kernel therefore never holds a buffer between turns: memory can be lent
-//! to a send, an idle connection needs no receive buffer, and there is nothing to cancel.
+//! returns at once. Unless [`ZeroCopy`] is on, the kernel therefore never holds a buffer between
+//! turns: memory can be lent to a send, an idle connection needs no receive buffer, and there is
+//! nothing to cancel.
 
 mod listener;
 mod outbox;
 mod stream;
+mod zero_copy;
 
 pub use listener::TcpListener;
 pub use outbox::Outbox;
-pub use stream::TcpStream;
+pub use stream::{DetachedStream, TcpStream};
+pub(crate) use zero_copy::Orphans;
+pub use zero_copy::ZeroCopy;
 
 use crate::Waker;
 use crate::engine::{Readiness, SocketKey};
@@ -27,6 +31,7 @@ struct Flags {
     readable: Cell<bool>,
     writable: Cell<bool>,
     closed: Cell<bool>,
+    has_report: Cell<bool>,
 }
 
 /// The sockets of one reactor. A key is a generation above an index.
@@ -49,8 +54,11 @@ impl Sockets {
     /// Records an event and returns whom to wake, unless the socket is gone.
     pub fn update(&self, key: SocketKey, readiness: Readiness) -> Option<TaskId> {
         let (_, task, flags) = self.all.get(Self::index(key)).filter(|entry| entry.0 == key)?;
-        flags.readable.update(|set| set || readiness.readable || readiness.closed);
-        flags.writable.update(|set| set || readiness.writable || readiness.closed);
+        // Any call finds an error.
+        let may_fail = readiness.closed || readiness.has_report;
+        flags.readable.update(|set| set || readiness.readable || may_fail);
+        flags.writable.update(|set| set || readiness.writable || may_fail);
+        flags.has_report.update(|set| set || readiness.has_report);
         flags.closed.update(|set| set || readiness.closed);
         Some(*task)
     }

@@ -5,7 +5,7 @@
 use crate::{Buffer, Loan, Waker};
 use std::collections::VecDeque;
 use std::io;
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::os::fd::AsRawFd;
 
 /// The most pieces that the kernel takes in one call.
@@ -88,7 +88,42 @@ impl Outbox {
         self.pieces.push_back(Piece::Loan(loan));
     }
 
-    pub(super) fn send_to(&mut self, socket: &impl AsRawFd) -> io::Result<()> {
+    pub(super) fn has_loans(&self) -> bool {
+        self.has_loans
+    }
+
+    /// The mean size of the payloads, each of which comes with a piece of headers.
+    pub(super) fn mean_payload(&self) -> usize {
+        (self.length - self.written_len()) / (self.pieces.len() / 2).max(1)
+    }
+
+    /// Turns every piece into a buffer, which nobody changes while it is shared.
+    pub(super) fn freeze(&mut self, waker: &Waker) {
+        self.copy_loans(waker);
+        let (mut headers, mut start) = (waker.buffer(self.written_len()), 0);
+        headers.copy_from_slice(&self.bytes[mem::take(&mut self.bytes_sent)..]);
+        self.bytes.clear();
+        for piece in &mut self.pieces {
+            if let Piece::Bytes(length) = *piece {
+                *piece = Piece::Buffer(headers.slice(start..start + length));
+                start += length;
+            }
+        }
+    }
+
+    /// Shares the buffers that hold the first `length` bytes.
+    pub(super) fn first_buffers(&self, mut length: usize) -> impl Iterator<Item = Buffer> {
+        self.pieces.iter().map_while(move |piece| match piece {
+            Piece::Buffer(buffer) if length > 0 => {
+                length = length.saturating_sub(buffer.len());
+                Some(buffer.slice(0..buffer.len()))
+            }
+            _ => None,
+        })
+    }
+
+    /// Returns how much the socket took, which is then to be [consumed](Self::consume).
+    pub(super) fn send_to(&self, socket: &impl AsRawFd, flags: libc::c_int) -> io::Result<usize> {
         let mut vectors = [const { MaybeUninit::<libc::iovec>::uninit() }; MAX_PIECES];
         let mut bytes = &self.bytes[self.bytes_sent..];
         for (vector, piece) in vectors.iter_mut().zip(&self.pieces) {
@@ -104,17 +139,17 @@ impl Outbox {
             vector.write(libc::iovec { iov_base: address.cast_mut().cast(), iov_len: piece.len() });
         }
         // SAFETY: a message header of zeroes is valid and empty.
-        let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+        let mut message: libc::msghdr = unsafe { mem::zeroed() };
         message.msg_iov = vectors.as_mut_ptr().cast();
         message.msg_iovlen = self.pieces.len().min(MAX_PIECES);
         // SAFETY: that many vectors are initialised, each names memory that its piece keeps
-        // alive, and the kernel only reads it during the call.
-        let sent = unsafe { libc::sendmsg(socket.as_raw_fd(), &message, libc::MSG_NOSIGNAL) };
-        self.consume(sent.try_into().map_err(|_| io::Error::last_os_error())?);
-        Ok(())
+        // alive, and the kernel only reads it. What it reads after the call, it has pinned.
+        let sent =
+            unsafe { libc::sendmsg(socket.as_raw_fd(), &message, flags | libc::MSG_NOSIGNAL) };
+        sent.try_into().map_err(|_| io::Error::last_os_error())
     }
 
-    fn consume(&mut self, mut sent: usize) {
+    pub(super) fn consume(&mut self, mut sent: usize) {
         self.length -= sent;
         if self.length == 0 {
             self.pieces.clear();
@@ -137,12 +172,12 @@ impl Outbox {
             self.pieces.pop_front_if(|piece| piece.len() == 0);
         }
         if self.bytes_sent > self.bytes.len() / 2 {
-            self.bytes.drain(..std::mem::take(&mut self.bytes_sent));
+            self.bytes.drain(..mem::take(&mut self.bytes_sent));
         }
     }
 
     pub(super) fn copy_loans(&mut self, waker: &Waker) {
-        if std::mem::take(&mut self.has_loans) {
+        if mem::take(&mut self.has_loans) {
             for piece in &mut self.pieces {
                 if let Piece::Loan(loan) = piece {
                     let mut buffer = waker.buffer(loan.len());

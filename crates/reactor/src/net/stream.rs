@@ -1,11 +1,13 @@
 //! A connection.
 
-use super::{Outbox, Watch, attempt};
+use super::zero_copy::{Pins, Record};
+use super::{Outbox, Watch, ZeroCopy, attempt};
 use crate::Waker;
 use socket2::{Domain, Socket, TcpKeepalive, Type};
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::io::{self, IoSliceMut, Read};
 use std::net;
+use std::rc::Rc;
 use std::time::Duration;
 
 /// After this much silence the kernel starts to ask whether the peer still exists.
@@ -19,8 +21,22 @@ const LOOKAHEAD_BYTES: usize = 2048;
 /// A connection that wakes its owner when there is data to receive or room to send.
 pub struct TcpStream {
     watch: Watch,
-    socket: Socket,
+    /// `None` unless it may send without a copy.
+    pins: Option<Box<RefCell<Pins>>>,
+    socket: Rc<Socket>,
     has_finished: Cell<bool>,
+}
+
+/// A [`TcpStream`] on its way to another thread.
+pub struct DetachedStream(Socket, Option<Record>);
+
+impl DetachedStream {
+    /// Puts it on the reactor of `waker`. The next turn tells what has happened meanwhile.
+    pub fn attach(self, waker: &Waker) -> io::Result<TcpStream> {
+        let mut stream = TcpStream::watched(self.0, waker)?;
+        stream.resume_zero_copy(self.1);
+        Ok(stream)
+    }
 }
 
 impl TcpStream {
@@ -40,7 +56,33 @@ impl TcpStream {
     fn watched(socket: Socket, waker: &Waker) -> io::Result<Self> {
         let watch = Watch::new(&socket, waker)?;
         watch.flags.writable.set(true);
-        Ok(Self { watch, socket, has_finished: Cell::new(false) })
+        Ok(Self { watch, pins: None, socket: socket.into(), has_finished: Cell::new(false) })
+    }
+
+    /// Chooses when it sends without a copy. Call it before the first send.
+    pub fn with_zero_copy(mut self, mode: ZeroCopy) -> Self {
+        self.resume_zero_copy(Record::enable(&self.socket, mode));
+        self
+    }
+
+    fn resume_zero_copy(&mut self, record: Option<Record>) {
+        let pins = record.map(|record| Pins::new(record, self.socket.clone(), &self.watch.waker));
+        self.pins = pins.map(|pins| Box::new(pins.into()));
+    }
+
+    /// Whether the kernel may still read buffers that were sent. A later [`send`](Self::send)
+    /// finds that it no longer does, and the owner is woken for that.
+    #[inline]
+    pub fn has_pinned_buffers(&self) -> bool {
+        self.pins.as_ref().is_some_and(|pins| !pins.borrow().is_empty())
+    }
+
+    /// Takes it off its reactor. If it [has pinned buffers](Self::has_pinned_buffers), it is
+    /// closed instead.
+    pub fn detach(self) -> Option<DetachedStream> {
+        let record = self.pins.as_ref().map(|pins| pins.borrow().record);
+        drop((self.watch, self.pins));
+        Rc::into_inner(self.socket).map(|socket| DetachedStream(socket, record))
     }
 
     /// Starts to connect to `address`. What is sent waits until that has succeeded, and a
@@ -76,8 +118,8 @@ impl TcpStream {
     pub fn receive(&self, buffers: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
         let readable = &self.watch.flags.readable;
         let received = attempt(readable, || match buffers {
-            [only] => (&self.socket).read(only),
-            _ => (&self.socket).read_vectored(buffers),
+            [only] => (&*self.socket).read(only),
+            _ => (&*self.socket).read_vectored(buffers),
         })?;
         let Some(received) = received else { return Ok(0) };
         if received == 0 {
@@ -113,8 +155,15 @@ impl TcpStream {
 
     /// Sends as much of `outbox` as the socket takes, and copies the loans that are left.
     pub fn send(&self, outbox: &mut Outbox) -> io::Result<()> {
-        let writable = &self.watch.flags.writable;
-        while !outbox.is_empty() && attempt(writable, || outbox.send_to(&self.socket))?.is_some() {}
+        let (flags, mut pins) = (&self.watch.flags, self.pins.as_ref().map(|it| it.borrow_mut()));
+        if let Some(pins) = pins.as_mut().filter(|_| flags.has_report.take()) {
+            pins.release();
+        }
+        let mut send = |outbox: &mut Outbox| match &mut pins {
+            Some(pins) => pins.send(outbox),
+            None => outbox.send_to(&*self.socket, 0).map(|sent| outbox.consume(sent)),
+        };
+        while !outbox.is_empty() && attempt(&flags.writable, || send(outbox))?.is_some() {}
         outbox.copy_loans(&self.watch.waker);
         Ok(())
     }

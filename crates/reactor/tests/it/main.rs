@@ -9,3 +9,4 @@ mod sending;
 mod sockets;
 mod support;
 mod timers;
+mod zero_copy;
