@@ -2,6 +2,7 @@
 
 use crate::Error;
 use ripstop_bdev::{Uuid, identity};
+use ripstop_reactor::net::ZeroCopy;
 use ripstop_reactor::{CoreSet, Engine};
 use ripstop_spec::Nqn;
 use ripstop_spec::fabrics::MAX_CONTROLLER_ID;
@@ -56,6 +57,8 @@ pub struct PortConfig {
     pub io_queues: u16,
     /// Lets the SUCCESS flag of a C2HData PDU stand in for the response capsule.
     pub success_flag: bool,
+    /// When data for the host is sent without a copy.
+    pub zero_copy: ZeroCopy,
     /// How long a connection may take to make its queue: up to an hour.
     pub handshake_timeout: Duration,
     /// How long to try again if the address is in use, because a process that was just killed
@@ -73,6 +76,7 @@ impl Default for PortConfig {
             admin_queue_size: 128,
             io_queues: 128,
             success_flag: true,
+            zero_copy: ZeroCopy::Off,
             handshake_timeout: Duration::from_secs(10),
             patience: Duration::from_secs(2),
         }

@@ -171,6 +171,10 @@ impl Controller {
         Ok(())
     }
 
+    pub fn note_core(&self, queue: u16, core: usize) {
+        self.state.lock().queues.entry(queue).and_modify(|queue| queue.status.core = core);
+    }
+
     /// The last queue to go takes the controller out of its subsystem.
     pub fn remove_queue(&self, id: u16) {
         let mut state = self.state.lock();

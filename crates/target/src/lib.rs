@@ -34,6 +34,7 @@ mod namespace;
 mod placement;
 mod port;
 mod queue;
+mod scheduler;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod simulation;
@@ -47,6 +48,7 @@ mod worker;
 pub use config::{Limits, NamespaceConfig, PortConfig, SubsystemConfig, TargetConfig};
 pub use error::Error;
 pub use port::Port;
+pub use scheduler::Scheduler;
 pub use status::{ControllerStatus, CoreStatus, QueueStatus};
 pub use subsystem::Subsystem;
 pub use target::Target;

@@ -53,6 +53,13 @@ impl Placement {
         }
     }
 
+    /// Has every I/O queue move to the next core. With one core, that is the same.
+    pub fn shuffle(&self) {
+        for (index, core) in self.cores.iter().enumerate() {
+            core.send(Order::Move(None, (index + 1) % self.cores.len()));
+        }
+    }
+
     /// Gives `stream` to the core with the least load, or closes it.
     pub fn place(self: &Arc<Self>, stream: TcpStream, endpoints: Endpoints) {
         let address = endpoints.peer.ip();
@@ -91,6 +98,18 @@ impl Seat {
             self.is_discovery = true;
         }
         self.is_discovery
+    }
+
+    pub fn move_to(&mut self, core: usize) {
+        let load = &mut self.placement.counts.lock().load;
+        load[self.core] -= usize::from(self.is_load);
+        load[core] += usize::from(self.is_load);
+        self.core = core;
+    }
+
+    /// Where to send the connection.
+    pub fn orders(&self) -> Sender<Order> {
+        self.placement.cores[self.core].clone()
     }
 
     /// Stops counting the connection as load. If admin queues counted, hosts with one I/O queue

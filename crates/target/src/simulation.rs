@@ -49,6 +49,11 @@ impl SimulatedTarget {
         self.placement.place(stream, endpoints);
     }
 
+    /// Has every I/O queue leave the core and come back, as if it went to another.
+    pub fn shuffle(&self) {
+        self.placement.shuffle();
+    }
+
     /// Runs one turn without waiting, and says whether there was anything to do.
     pub fn turn(&mut self) -> io::Result<bool> {
         self.worker.reactor.turn(Some(Duration::ZERO), &mut self.woken)?;

@@ -64,6 +64,8 @@ pub struct CoreStatus {
     pub waiting_commands: usize,
     /// The total of I/O commands that it has answered, whatever their status.
     pub completed_commands: u64,
+    /// The total of I/O queues that have moved to it.
+    pub moves: u64,
 }
 
 /// The totals that the queues of one core add to.
@@ -72,4 +74,5 @@ pub(crate) struct Totals {
     pub admin_queues: Cell<u64>,
     pub io_queues: Cell<u64>,
     pub commands: Cell<u64>,
+    pub moves: Cell<u64>,
 }

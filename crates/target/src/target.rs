@@ -3,6 +3,7 @@
 use crate::directory::Directory;
 use crate::placement::Placement;
 use crate::port::PortIds;
+use crate::scheduler::{Running, Scheduler};
 use crate::worker::{self, Order, Started};
 use crate::{
     ControllerStatus, CoreStatus, Error, Port, PortConfig, Subsystem, SubsystemConfig, TargetConfig,
@@ -17,6 +18,8 @@ pub struct Target {
     directory: Arc<Directory>,
     placement: Arc<Placement>,
     port_ids: PortIds,
+    /// `None` with one core.
+    scheduler: Option<Running>,
     threads: Threads,
     engine: Engine,
 }
@@ -49,8 +52,22 @@ impl Target {
             threads.0.push(started);
         }
         let orders = threads.0.iter().map(|started| started.orders.clone());
+        let start = || Running::start(orders.clone().collect(), Scheduler::default());
+        let scheduler = (threads.0.len() > 1).then(start).transpose();
+        let scheduler = scheduler.map_err(|error| Error::Start(threads.0[0].core, error))?;
         let placement = Arc::new(Placement::new(orders, config.limits.connections_per_address));
-        Ok(Self { directory, placement, port_ids: PortIds::default(), threads, engine })
+        Ok(Self { directory, placement, port_ids: PortIds::default(), scheduler, threads, engine })
+    }
+
+    /// Replaces the default scheduler. Connections stay where they are until it moves them.
+    pub fn set_scheduler(&self, scheduler: Scheduler) {
+        self.scheduler.iter().for_each(|running| running.choose(scheduler));
+    }
+
+    /// Has every I/O queue move to the next core, for tests of that.
+    #[doc(hidden)]
+    pub fn shuffle(&self) {
+        self.placement.shuffle();
     }
 
     /// The engine in use.
@@ -114,7 +131,7 @@ impl Target {
     }
 
     fn finish(&mut self) -> Result<(), Error> {
-        drop(std::mem::take(&mut self.threads));
+        drop((self.scheduler.take(), std::mem::take(&mut self.threads)));
         // One failure must not keep the others from being flushed.
         let results: Vec<_> = self.directory.take_all().iter().map(Subsystem::close).collect();
         results.into_iter().collect()

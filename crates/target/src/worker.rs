@@ -6,8 +6,9 @@ use crate::lane::Lanes;
 use crate::placement::{Placement, Seat};
 use crate::port::PortInfo;
 use crate::queue::{End, Queue, Tag};
+use crate::scheduler::{Meter, Survey};
 use crate::status::Totals;
-use crate::tcp::{Connection, Listener};
+use crate::tcp::{Connection, Fate, Listener, MovingConnection};
 use crate::transport::Endpoints;
 use crate::{CoreStatus, Error, Limits};
 use ripstop_reactor::{Core, Engine, LatchGuard, Reactor, Receiver, Sender, mailbox};
@@ -25,6 +26,10 @@ pub(crate) enum Order {
     /// Drop the listener and the connections of the port with this ID, and then the guard.
     ClosePort(u16, LatchGuard),
     Report(Core, mpsc::Sender<CoreStatus>),
+    Survey(Survey),
+    /// Send this connection, or else all I/O queues, to that core.
+    Move(Option<usize>, usize),
+    Settle(Box<MovingConnection>),
     Stop,
 }
 
@@ -101,6 +106,7 @@ pub(crate) struct Worker {
     listeners: Slab<Listener>,
     commons: Commons,
     orders: Receiver<Order>,
+    meter: Meter,
     stopping: bool,
     pub reactor: Reactor,
 }
@@ -125,8 +131,8 @@ impl Worker {
         let (sender, orders) = mailbox(&reactor.waker(Token::Orders.into()));
         let lender = Lender::new(limits);
         let commons = Commons { directory, lanes: Lanes::default(), lender, totals: Rc::default() };
-        let (connections, listeners) = Default::default();
-        (Self { connections, listeners, commons, orders, stopping: false, reactor }, sender)
+        let (connections, listeners, meter) = Default::default();
+        (Self { connections, listeners, commons, orders, meter, stopping: false, reactor }, sender)
     }
 
     fn run(mut self) {
@@ -147,11 +153,18 @@ impl Worker {
                 Token::Orders => self.take_orders(),
             }
         }
+        self.meter.notice(self.commons.totals.commands.get());
     }
 
     fn poll_connection(&mut self, index: usize) {
-        if self.connections.get_mut(index).is_some_and(|connection| connection.poll().is_break()) {
-            self.connections.remove(index);
+        match self.connections.get_mut(index).map_or(Fate::Stays, |connection| connection.poll()) {
+            Fate::Stays => {}
+            Fate::Ends => drop(self.connections.remove(index)),
+            Fate::Moves => {
+                if let Some(moving) = self.connections.remove(index).depart() {
+                    moving.queue.seat.orders().send(Order::Settle(moving.into()));
+                }
+            }
         }
     }
 
@@ -198,6 +211,33 @@ impl Worker {
                 }
             }
             Order::Report(core, reply) => _ = reply.send(self.status(core)),
+            Order::Survey(survey) => {
+                let queues = self.connections.iter_mut().map(|(index, it)| (index, it.queue_mut()));
+                self.meter.answer(
+                    survey,
+                    &self.reactor,
+                    self.commons.totals.commands.get(),
+                    queues,
+                );
+            }
+            Order::Move(Some(index), core) => {
+                self.connections
+                    .get_mut(index)
+                    .into_iter()
+                    .for_each(|it| it.queue_mut().plan_move(core));
+            }
+            Order::Move(None, core) => {
+                self.connections.iter_mut().for_each(|(_, it)| it.queue_mut().plan_move(core));
+            }
+            Order::Settle(moving) => {
+                let index = self.connections.vacant_key();
+                let waker = self.reactor.waker(Token::Connection(index).into());
+                self.connections.insert(Box::new(moving.settle(
+                    self.commons.clone(),
+                    index,
+                    waker,
+                )?));
+            }
             Order::Stop => {
                 self.stopping = true;
                 self.listeners.clear();
@@ -225,6 +265,7 @@ impl Worker {
             unconnected: queues().filter(|queue| queue.awaits_connect()).count(),
             waiting_commands: queues().map(Queue::waiting_commands).sum(),
             completed_commands: totals.commands.get(),
+            moves: totals.moves.get(),
         }
     }
 }

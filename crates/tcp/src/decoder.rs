@@ -114,6 +114,11 @@ impl Decoder {
         }
     }
 
+    /// Whether a header has been reported and the last piece of its payload has not.
+    pub fn is_in_payload(&self) -> bool {
+        self.payload.is_some()
+    }
+
     /// The part of the payload that comes next in the stream. The caller may receive it straight
     /// into its place, and then tell [`skip_payload`](Self::skip_payload).
     #[inline]

@@ -17,7 +17,7 @@ const PIECE: u64 = 64;
 const DEPTH: u64 = 8;
 
 /// Stops the workers even if the test fails.
-struct Stop<'a>(&'a AtomicBool);
+pub struct Stop<'a>(pub &'a AtomicBool);
 
 impl Drop for Stop<'_> {
     fn drop(&mut self) {
@@ -26,7 +26,7 @@ impl Drop for Stop<'_> {
 }
 
 /// Writes new data over a part of the disk and reads it back, again and again.
-fn work(claim: &Claim, part: u64, rounds: &AtomicU64, must_stop: &AtomicBool) {
+pub fn work(claim: &Claim, part: u64, rounds: &AtomicU64, must_stop: &AtomicBool) {
     let mut rig = Rig::new(claim, Engine::Auto);
     let extents = (part * DEPTH..).map(|piece| blocks(piece * PIECE..(piece + 1) * PIECE));
     while !must_stop.load(SeqCst) {

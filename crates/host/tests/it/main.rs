@@ -18,6 +18,7 @@ mod durability;
 mod examples;
 mod fence;
 mod lies;
+mod moves;
 mod multipath;
 mod namespaces;
 mod other_targets;

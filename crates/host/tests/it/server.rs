@@ -30,9 +30,17 @@ impl Server {
     }
 
     pub fn configured(device: &Device, configure: impl FnOnce(&mut PortConfig)) -> Self {
+        Self::on(TargetConfig::default(), device, configure)
+    }
+
+    pub fn on(
+        target: TargetConfig,
+        device: &Device,
+        configure: impl FnOnce(&mut PortConfig),
+    ) -> Self {
         let mut config = PortConfig::default();
         configure(&mut config);
-        let target = Target::start(TargetConfig::default()).unwrap();
+        let target = Target::start(target).unwrap();
         let port = target.bind("127.0.0.1:0".parse().unwrap(), config).unwrap();
         let mut config = SubsystemConfig::new(SUBSYSTEM.parse().unwrap());
         config.allow_any_host = true;

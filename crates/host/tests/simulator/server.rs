@@ -1,7 +1,7 @@
 //! The target's process, which may be paused, or killed and started again.
 
 use crate::bell::Bell;
-use crate::chance::{note, now};
+use crate::chance::{note, now, one_in};
 use crate::setup::{SUBSYSTEM, Setup};
 use ripstop_bdev::{Access, Device};
 use ripstop_reactor::simulation::{Census, disguise, has_news, next_deadline};
@@ -45,7 +45,12 @@ impl Server {
             return false;
         }
         let (target, _) = self.process.get_or_insert_with(|| start(setup, &self.device));
-        self.bell.turn_if(has_news(target.reactor()), || target.turn().unwrap())
+        let is_busy = self.bell.turn_if(has_news(target.reactor()), || target.turn().unwrap());
+        if is_busy && setup.is_restless && one_in(16) {
+            note("queues moved", format_args!(""));
+            target.shuffle();
+        }
+        is_busy
     }
 
     pub fn next_event(&self) -> Option<Instant> {

@@ -25,6 +25,8 @@ pub struct Setup {
     pub clients: usize,
     /// The most that the network delays a piece, and that the disk takes for a request.
     pub latency: Duration,
+    /// Whether the target keeps moving its queues, as it would between cores.
+    pub is_restless: bool,
 }
 
 impl Setup {
@@ -56,7 +58,15 @@ impl Setup {
         disk.write_cache = pick(&[WriteCache::Volatile, WriteCache::VolatileWithFua]);
         disk.unmap_zeroes = true;
         let latency = Duration::from_micros(pick(&[20, 200, 1000]));
-        Self { uri, limits, port, disk, clients: pick(&[1, 1, 2, 3]), latency }
+        Self {
+            uri,
+            limits,
+            port,
+            disk,
+            clients: pick(&[1, 1, 2, 3]),
+            latency,
+            is_restless: one_in(2),
+        }
     }
 
     /// How long after the end of a fault the host must be well again. It may have to notice,

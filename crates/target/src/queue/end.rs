@@ -1,6 +1,6 @@
 //! How a queue ends, without an old write overtaking its retry.
 
-use super::{Queue, Stage};
+use super::{Departure, Queue, Stage};
 use crate::controller::Fence;
 use crate::lane::Lane;
 use ripstop_tcp::Fatal;
@@ -78,6 +78,7 @@ impl Queue {
                 Fence::new(lanes.iter().map(|lane| lane.namespace.device()), self.origin())
             }
         });
+        self.departure = Departure::default();
         self.slots.retain(|_, slot| matches!(slot.stage, Stage::Running(_)));
         self.budget.resize(self.slots.iter().map(|(_, slot)| slot.charge).sum());
         if let Some(session) = &mut self.session {

@@ -7,12 +7,14 @@
 mod connect;
 mod end;
 mod execute;
+mod moving;
 mod plan;
 mod ring;
 mod session;
 
 pub(crate) use end::End;
 pub(crate) use execute::Tag;
+pub(crate) use moving::MovingQueue;
 
 use crate::budget::Budget;
 use crate::controller::{AbortReply, Fence, Message};
@@ -21,6 +23,7 @@ use crate::placement::Seat;
 use crate::port::PortInfo;
 use crate::transport::{Data, Endpoints, Payload, Transport};
 use crate::worker::Commons;
+use moving::Departure;
 use plan::Job;
 use ring::{Outcome, Ring};
 use ripstop_bdev::Origin;
@@ -73,6 +76,9 @@ pub(crate) struct Queue {
     session: Option<Session>,
     /// Set when the queue has closed, and kept until it has drained.
     fence: Option<Fence>,
+    departure: Departure,
+    /// How many I/O commands it has answered since the scheduler last asked.
+    command_count: u64,
     connect_by: Instant,
     /// The index of its connection on this core.
     connection: usize,
@@ -102,6 +108,8 @@ impl Queue {
             budget: Budget::new(&commons.lender, Origin::default(), config.max_transfer),
             session: None,
             fence: None,
+            departure: Departure::default(),
+            command_count: 0,
             connect_by,
             connection,
             endpoints,
@@ -123,6 +131,10 @@ impl Queue {
 
     pub fn awaits_connect(&self) -> bool {
         self.session.is_none() && self.fence.is_none()
+    }
+
+    pub fn take_command_count(&mut self) -> u64 {
+        std::mem::take(&mut self.command_count)
     }
 
     pub fn waiting_commands(&self) -> usize {
@@ -164,7 +176,7 @@ impl Queue {
             }
         }
         self.feed(transport);
-        Ok(())
+        self.follow_departure(transport)
     }
 
     /// Takes a command, or the status that it fails with because of how its data came.
@@ -175,6 +187,9 @@ impl Queue {
         data: Result<Data<'_>, Status>,
         transport: &mut impl Transport,
     ) -> Result<(), End> {
+        if self.departure.is_planned() {
+            return self.defer(command, data);
+        }
         if self.slots.len() >= self.size() {
             return Err(End::Overflow);
         }
@@ -301,6 +316,7 @@ impl Queue {
             session.log_error(command, &completion);
         }
         if self.ring.id != 0 && command.fabrics_type().is_none() {
+            self.command_count += 1;
             self.commons.totals.commands.update(|total| total + 1);
         }
         match payload {
@@ -320,7 +336,11 @@ impl Queue {
         match message {
             Message::Close(fence) => return Err(End::ControllerGone(fence)),
             Message::Evict => return Err(End::Evicted),
-            Message::Abort(command_id, reply) => self.abort(command_id, reply, transport),
+            Message::Abort(command_id, reply) => {
+                // The command may be one that was set aside.
+                self.stay(transport)?;
+                self.abort(command_id, reply, transport);
+            }
             Message::AbortAnswered { slot, aborted } => {
                 self.with_admin(|admin| admin.abort_ended());
                 self.finish(slot, Outcome::success((!aborted).into()), transport);

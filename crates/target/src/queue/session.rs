@@ -18,16 +18,32 @@ pub(super) struct Session {
     pub inbox: Receiver<Message>,
     /// The lane of each of `namespaces`, from its first use.
     lanes: Vec<Option<Rc<Lane>>>,
+    membership: Membership,
+}
+
+/// A queue's place in the list of its controller, which it leaves when this is dropped.
+pub(super) struct Membership {
+    pub controller: Arc<Controller>,
     queue_id: u16,
 }
 
 impl Session {
     /// The queue must be listed in the controller already, or it could miss a change.
     pub fn new(controller: Arc<Controller>, queue_id: u16, inbox: Receiver<Message>) -> Self {
-        let (admin, namespaces, lanes) = Default::default();
-        let mut session = Self { controller, admin, namespaces, inbox, lanes, queue_id };
+        Self::resume(Membership { controller, queue_id }, inbox)
+    }
+
+    pub fn resume(membership: Membership, inbox: Receiver<Message>) -> Self {
+        let (controller, (admin, namespaces, lanes)) =
+            (membership.controller.clone(), Default::default());
+        let mut session = Self { controller, admin, namespaces, inbox, lanes, membership };
         session.refresh_namespaces();
         session
+    }
+
+    /// Lets go of all that belongs to this core.
+    pub fn leave(self) -> (Membership, Receiver<Message>) {
+        (self.membership, self.inbox)
     }
 
     pub fn refresh_namespaces(&mut self) {
@@ -72,12 +88,12 @@ impl Session {
         self.controller.log_error(ErrorEntry::new(
             completion,
             if is_fabrics { 0 } else { command.namespace.get() },
-            if is_fabrics || self.queue_id == 0 { 0 } else { command.start_lba() },
+            if is_fabrics || self.membership.queue_id == 0 { 0 } else { command.start_lba() },
         ));
     }
 }
 
-impl Drop for Session {
+impl Drop for Membership {
     fn drop(&mut self) {
         self.controller.remove_queue(self.queue_id);
     }

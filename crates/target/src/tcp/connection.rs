@@ -2,12 +2,12 @@
 
 use super::inbound::Inbound;
 use super::link::Link;
-use crate::queue::{End, Queue};
+use crate::queue::{End, MovingQueue, Queue};
+use crate::worker::Commons;
 use ripstop_bdev::Completion;
-use ripstop_reactor::net::TcpStream;
+use ripstop_reactor::net::{DetachedStream, TcpStream};
 use ripstop_reactor::{LatchGuard, Waker};
-use ripstop_tcp::Fatal;
-use std::ops::ControlFlow;
+use ripstop_tcp::{Decoder, Encoder, Fatal};
 use std::time::{Duration, Instant};
 use std::{io, net};
 
@@ -38,22 +38,41 @@ pub(crate) struct Connection {
     guard: Option<LatchGuard>,
 }
 
+/// What is to become of a connection after its turn.
+pub(crate) enum Fate {
+    Stays,
+    /// It is to [depart](Connection::depart).
+    Moves,
+    Ends,
+}
+
+/// A connection between two cores.
+pub(crate) struct MovingConnection {
+    pub queue: MovingQueue,
+    decoder: Decoder,
+    encoder: Encoder,
+    stream: DetachedStream,
+}
+
+impl MovingConnection {
+    pub fn settle(self, commons: Commons, index: usize, waker: Waker) -> io::Result<Connection> {
+        let stream = self.stream.attach(&waker)?;
+        let queue = self.queue.settle(commons, index, &waker);
+        let (inbound, link) =
+            (Inbound::resume(self.decoder), Link { encoder: self.encoder, ..Link::new() });
+        Ok(Connection { queue, inbound, link, stream, waker, phase: Phase::Open, guard: None })
+    }
+}
+
 impl Connection {
     pub fn new(stream: net::TcpStream, queue: Queue, waker: Waker) -> io::Result<Self> {
-        let stream = TcpStream::new(stream, &waker)?;
-        Ok(Self {
-            queue,
-            inbound: Inbound::new(),
-            link: Link::new(),
-            stream,
-            waker,
-            phase: Phase::Open,
-            guard: None,
-        })
+        let stream = TcpStream::new(stream, &waker)?.with_zero_copy(queue.port().config.zero_copy);
+        let (inbound, link) = (Inbound::new(), Link::new());
+        Ok(Self { queue, inbound, link, stream, waker, phase: Phase::Open, guard: None })
     }
 
-    /// Does what can be done now. It breaks when the connection can be dropped.
-    pub fn poll(&mut self) -> ControlFlow<()> {
+    /// Does what can be done now.
+    pub fn poll(&mut self) -> Fate {
         if let Phase::Open = self.phase
             && let Err(end) = self.serve()
         {
@@ -66,9 +85,28 @@ impl Connection {
             }
         }
         match self.phase {
-            Phase::Draining if self.queue.is_drained() => ControlFlow::Break(()),
-            _ => ControlFlow::Continue(()),
+            Phase::Draining if self.queue.is_drained() => Fate::Ends,
+            Phase::Open
+                if self.queue.is_ready_to_move()
+                    && self.link.outbox.is_empty()
+                    && self.inbound.is_between_payloads()
+                    && !self.stream.has_pinned_buffers() =>
+            {
+                Fate::Moves
+            }
+            _ => Fate::Stays,
         }
+    }
+
+    /// Leaves this core, as its poll has asked.
+    pub fn depart(self) -> Option<MovingConnection> {
+        let (decoder, encoder) = (self.inbound.into_decoder(), self.link.encoder);
+        Some(MovingConnection {
+            queue: self.queue.depart()?,
+            decoder,
+            encoder,
+            stream: self.stream.detach()?,
+        })
     }
 
     /// Takes a completion from a device. Its answer leaves with the next poll.
@@ -79,6 +117,10 @@ impl Connection {
 
     pub fn queue(&self) -> &Queue {
         &self.queue
+    }
+
+    pub fn queue_mut(&mut self) -> &mut Queue {
+        &mut self.queue
     }
 
     pub fn keep_until_gone(&mut self, guard: LatchGuard) {

@@ -23,7 +23,20 @@ pub(super) struct Inbound {
 
 impl Inbound {
     pub fn new() -> Self {
-        Self { decoder: Decoder::new(Role::Controller), destination: Destination::Fetch(0) }
+        Self::resume(Decoder::new(Role::Controller))
+    }
+
+    pub fn resume(decoder: Decoder) -> Self {
+        Self { decoder, destination: Destination::Fetch(0) }
+    }
+
+    /// Whether all its state is in its decoder, which may be within a header.
+    pub fn is_between_payloads(&self) -> bool {
+        !self.decoder.is_in_payload()
+    }
+
+    pub fn into_decoder(self) -> Decoder {
+        self.decoder
     }
 
     pub fn last_header(&self) -> &[u8] {

@@ -24,6 +24,7 @@ mod random;
 mod removal;
 mod reports;
 mod scale;
+mod scheduling;
 mod secrecy;
 mod teardown;
 mod termination;

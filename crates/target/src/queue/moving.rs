@@ -1,0 +1,157 @@
+//! How an I/O queue goes to another core, without its host noticing.
+//!
+//! It cannot stop reading, because data that its commands wait for may lie behind new commands.
+//! So it goes on, and sets the new ones aside as plain data. When the old ones have ended, nothing
+//! ties it to its core, and it takes those along.
+
+use super::session::Membership;
+use super::{End, Queue, Ring, Session};
+use crate::budget::Budget;
+use crate::controller::Message;
+use crate::placement::Seat;
+use crate::transport::{Data, Endpoints, Transport};
+use crate::worker::Commons;
+use ripstop_reactor::{DetachedReceiver, Waker};
+use ripstop_spec::{Command, Status};
+use std::mem;
+use std::time::{Duration, Instant};
+
+/// The longest that new commands wait for the old, on a slow device or behind a slow host.
+const PATIENCE: Duration = Duration::from_millis(100);
+/// How long a queue that has given up stays where it is.
+const REST: Duration = Duration::from_secs(10);
+
+/// Whether a queue is about to move.
+#[derive(Default)]
+pub(super) struct Departure {
+    /// The core that it goes to, and when it gives up.
+    plan: Option<(usize, Instant)>,
+    deferred: Vec<(Command, Result<Deferred, Status>)>,
+    stays_until: Option<Instant>,
+}
+
+enum Deferred {
+    AtHost(usize),
+    InCapsule(Vec<u8>),
+}
+
+/// A queue between two cores. Its controller still lists it, and its messages wait.
+pub(crate) struct MovingQueue {
+    ring: Ring,
+    deferred: Vec<(Command, Result<Deferred, Status>)>,
+    inbox: DetachedReceiver<Message>,
+    membership: Membership,
+    endpoints: Endpoints,
+    pub seat: Seat,
+}
+
+impl Departure {
+    #[inline]
+    pub fn is_planned(&self) -> bool {
+        self.plan.is_some()
+    }
+}
+
+impl Queue {
+    /// Whether it is an open I/O queue that is free to move.
+    pub fn may_move(&self) -> bool {
+        self.id() > Some(0)
+            && self.fence.is_none()
+            && !self.departure.is_planned()
+            && self.departure.deferred.is_empty()
+            && self.departure.stays_until.is_none_or(|until| until <= self.waker.now())
+    }
+
+    /// Starts to drain, in order to go to `core`.
+    pub fn plan_move(&mut self, core: usize) {
+        if self.may_move() {
+            self.departure.plan = Some((core, self.waker.now() + PATIENCE));
+            self.waker.wake();
+        }
+    }
+
+    /// Whether it is to move, and has drained.
+    #[inline]
+    pub fn is_ready_to_move(&self) -> bool {
+        self.departure.is_planned() && self.slots.is_empty()
+    }
+
+    /// Leaves this core, once it [is ready](Self::is_ready_to_move).
+    pub fn depart(self) -> Option<MovingQueue> {
+        let Self { ring, session, departure, endpoints, mut seat, .. } = self;
+        let ((core, _), (membership, inbox)) = (departure.plan?, session?.leave());
+        seat.move_to(core);
+        let (deferred, inbox) = (departure.deferred, inbox.detach());
+        Some(MovingQueue { ring, deferred, inbox, membership, endpoints, seat })
+    }
+
+    /// Sets a new command aside.
+    #[cold]
+    pub(super) fn defer(
+        &mut self,
+        command: &Command,
+        data: Result<Data<'_>, Status>,
+    ) -> Result<(), End> {
+        if self.slots.len() + self.departure.deferred.len() >= self.size() {
+            return Err(End::Overflow);
+        }
+        let data = data.map(|data| match data {
+            Data::AtHost(length) => Deferred::AtHost(length),
+            Data::Borrowed(bytes) => Deferred::InCapsule(bytes.to_vec()),
+            Data::Owned(buffer) => Deferred::InCapsule(buffer.to_vec()),
+        });
+        self.departure.deferred.push((*command, data));
+        Ok(())
+    }
+
+    /// Starts what was set aside, if the queue has arrived or its time is up.
+    #[inline]
+    pub(super) fn follow_departure(&mut self, transport: &mut impl Transport) -> Result<(), End> {
+        match self.departure.plan {
+            None if self.departure.deferred.is_empty() => return Ok(()),
+            None => {}
+            Some((_, deadline)) if self.waker.now() < deadline => {
+                self.waker.wake_at(deadline);
+                return Ok(());
+            }
+            Some(_) => self.departure.stays_until = Some(self.waker.now() + REST),
+        }
+        self.stay(transport)
+    }
+
+    /// Gives up any plan to move, and starts what was set aside.
+    #[cold]
+    pub(super) fn stay(&mut self, transport: &mut impl Transport) -> Result<(), End> {
+        self.departure.plan = None;
+        for (command, data) in mem::take(&mut self.departure.deferred) {
+            let data = match &data {
+                Ok(Deferred::AtHost(length)) => Ok(Data::AtHost(*length)),
+                Ok(Deferred::InCapsule(bytes)) => Ok(Data::Borrowed(bytes)),
+                Err(status) => Err(*status),
+            };
+            self.arrive(&command, data, transport)?;
+        }
+        Ok(())
+    }
+}
+
+impl MovingQueue {
+    /// Makes it a queue of this core. What it set aside starts with its first batch, which looks
+    /// at the keep-alive timer and at its messages first.
+    pub fn settle(self, commons: Commons, connection: usize, waker: &Waker) -> Queue {
+        let Self { ring, deferred, inbox, membership, endpoints, seat } = self;
+        membership.controller.note_core(ring.id, seat.core);
+        commons.totals.moves.update(|total| total + 1);
+        let (host, max_transfer) =
+            (membership.controller.host.origin, endpoints.port.config.max_transfer);
+        let budget = Budget::new(&commons.lender, host, max_transfer);
+        waker.wake();
+        Queue {
+            ring,
+            budget,
+            session: Some(Session::resume(membership, inbox.attach(waker))),
+            departure: Departure { deferred, ..Departure::default() },
+            ..Queue::new(commons, connection, endpoints, seat, waker)
+        }
+    }
+}
