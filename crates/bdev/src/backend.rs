@@ -51,10 +51,18 @@ pub trait Backend: Send + Sync + 'static {
     /// Makes the part for one core. It wakes `waker` whenever it should be polled.
     fn channel(&self, waker: &Waker) -> io::Result<Box<dyn BackendChannel>>;
 
+    /// What tells its disk from others, even when the machine has been given another ID.
+    fn fingerprint(&self) -> Option<Uuid> {
+        None
+    }
+
     /// Its size now, if something else can change that unnoticed. It may block.
     fn measure(&self) -> Result<Option<Blocks>, OpenError> {
         Ok(None)
     }
+
+    /// Takes now the memory that it would take as it is written. It may block.
+    fn populate(&self) {}
 }
 
 /// The part of a device that belongs to one core. No method may block.

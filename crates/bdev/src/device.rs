@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::ThreadId;
 use std::{fmt, io};
+use uuid::Uuid;
 
 /// A block device. Clones are the same device, which closes when the last is dropped.
 #[derive(Clone)]
@@ -74,6 +75,18 @@ impl Device {
             self.resize(size);
         }
         Ok(())
+    }
+
+    /// What tells a file or a disk from others. Unlike its identity, that does not depend on the
+    /// machine's ID, which in a container may be new at each start.
+    pub fn fingerprint(&self) -> Option<Uuid> {
+        self.0.backend.fingerprint()
+    }
+
+    /// Has a RAM disk take all its memory now. Until it is written, its reads would otherwise all
+    /// come from one page of zeroes, and be faster than any with data.
+    pub fn populate(&self) {
+        self.0.backend.populate();
     }
 
     /// Calls `changed` after each change of size, on the thread that made it, until the watch is

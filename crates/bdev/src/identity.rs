@@ -11,6 +11,10 @@ use uuid::Uuid;
 ///
 /// The machine's ID goes through a hash with the rest, so peers do not learn it.
 pub fn derive(kind: &str, facts: &[&[u8]]) -> Uuid {
+    derive_on(machine(), kind, facts)
+}
+
+pub(crate) fn machine() -> &'static str {
     static MACHINE: LazyLock<String> = LazyLock::new(|| {
         // A container may have no machine ID.
         ["/etc/machine-id", "/var/lib/dbus/machine-id", "/proc/sys/kernel/hostname"]
@@ -18,10 +22,10 @@ pub fn derive(kind: &str, facts: &[&[u8]]) -> Uuid {
             .find_map(read_line)
             .unwrap_or_default()
     });
-    derive_on(&MACHINE, kind, facts)
+    &MACHINE
 }
 
-fn derive_on(machine: &str, kind: &str, facts: &[&[u8]]) -> Uuid {
+pub(crate) fn derive_on(machine: &str, kind: &str, facts: &[&[u8]]) -> Uuid {
     let mut hash = Sha256::new();
     for part in [b"ripstop", machine.as_bytes(), kind.as_bytes()].iter().chain(facts) {
         hash.update((part.len() as u64).to_le_bytes());

@@ -43,6 +43,10 @@ impl Backend for Ram {
         let memory = Rc::new(self.memory.clone());
         Ok(Box::new(RamChannel { memory, block_size: self.block_size }))
     }
+
+    fn populate(&self) {
+        self.memory.populate();
+    }
 }
 
 struct RamChannel {

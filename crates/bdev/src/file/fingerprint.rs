@@ -1,6 +1,6 @@
 //! What makes a file or a disk the same one next time, whatever its path is then.
 
-use crate::identity::{derive, read_line};
+use crate::identity::{derive_on, read_line};
 use rustix::fs::{major, minor};
 use std::fs::{self, File};
 use std::io;
@@ -9,14 +9,18 @@ use std::path::Path;
 use std::time::UNIX_EPOCH;
 use uuid::Uuid;
 
+/// Stands for the machine's ID in a fingerprint. No machine has it, since an ID is trimmed.
+pub(super) const ANY_MACHINE: &str = " ";
 /// Where the kernel's drivers keep a disk's unique name, in order of trust.
 const UNIQUE_NAMES: [&str; 5] = ["wwid", "device/wwid", "dm/uuid", "md/uuid", "serial"];
 
-pub(super) fn of(file: &File) -> io::Result<Uuid> {
+/// What `file` is known by on the machine with this ID.
+pub(super) fn of(file: &File, machine: &str) -> io::Result<Uuid> {
+    let derive = |kind, facts: &[&[u8]]| derive_on(machine, kind, facts);
     let metadata = file.metadata()?;
     if metadata.file_type().is_block_device() {
         let number = format!("{}:{}", major(metadata.rdev()), minor(metadata.rdev()));
-        return Ok(of_disk(&Path::new("/sys/dev/block").join(number)));
+        return Ok(of_disk(&Path::new("/sys/dev/block").join(number), machine));
     }
     let inode = metadata.ino().to_le_bytes();
     Ok(match metadata.created().ok().and_then(|birth| birth.duration_since(UNIX_EPOCH).ok()) {
@@ -30,16 +34,20 @@ pub(super) fn of(file: &File) -> io::Result<Uuid> {
 }
 
 /// The identity of the block device that has this folder in sysfs.
-fn of_disk(sysfs: &Path) -> Uuid {
+fn of_disk(sysfs: &Path, machine: &str) -> Uuid {
+    let derive = |kind, facts: &[&[u8]]| derive_on(machine, kind, facts);
     let attribute = |name: &str| read_line(sysfs.join(name));
     if let Some(start) = attribute("start") {
-        return derive("partition", &[of_disk(&sysfs.join("..")).as_bytes(), start.as_bytes()]);
+        return derive(
+            "partition",
+            &[of_disk(&sysfs.join(".."), machine).as_bytes(), start.as_bytes()],
+        );
     }
     if let Some(name) = UNIQUE_NAMES.into_iter().find_map(attribute) {
         return derive("disk", &[name.as_bytes()]);
     }
     let backing = attribute("loop/backing_file").and_then(|path| File::open(path).ok());
-    if let Some(backing) = backing.and_then(|file| of(&file).ok()) {
+    if let Some(backing) = backing.and_then(|file| of(&file, machine).ok()) {
         let offset = attribute("loop/offset").unwrap_or_default();
         return derive("loop", &[backing.as_bytes(), offset.as_bytes()]);
     }
@@ -47,7 +55,12 @@ fn of_disk(sysfs: &Path) -> Uuid {
     // is better than one that writes to it.
     let place = fs::canonicalize(sysfs).unwrap_or_else(|_| sysfs.to_owned());
     let name = place.file_name().unwrap_or_default();
-    tracing::warn!("{} has no WWID, so its identity lasts until the next reboot", name.display());
+    if machine != ANY_MACHINE {
+        tracing::warn!(
+            "{} has no WWID, so its identity lasts until the next reboot",
+            name.display()
+        );
+    }
     let boot = read_line("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let sequence = attribute("diskseq").unwrap_or_default();
     derive("unnamed disk", &[name.as_encoded_bytes(), boot.as_bytes(), sequence.as_bytes()])

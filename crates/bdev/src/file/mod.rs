@@ -14,6 +14,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 use std::{io, mem};
+use uuid::Uuid;
 
 /// The tag of the one sync that a channel has running.
 const SYNC: usize = usize::MAX;
@@ -25,6 +26,7 @@ struct FileBackend {
     duplicate: Arc<File>,
     path: Arc<Path>,
     block_size: BlockSize,
+    fingerprint: Uuid,
     /// How this kind of file unmaps.
     unmap: FileOp,
 }
@@ -40,6 +42,10 @@ impl Backend for FileBackend {
             ended: Vec::new(),
             last_error: None,
         }))
+    }
+
+    fn fingerprint(&self) -> Option<Uuid> {
+        Some(self.fingerprint)
     }
 
     fn measure(&self) -> Result<Option<Blocks>, OpenError> {

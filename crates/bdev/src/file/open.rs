@@ -1,7 +1,7 @@
 //! Creating, locking and measuring a file or a block device.
 
 use super::{FileBackend, fingerprint};
-use crate::{BlockSize, Blocks, Device, Info, OpenError};
+use crate::{BlockSize, Blocks, Device, Info, OpenError, identity};
 use ripstop_reactor::file::{DiskFile, FileOp};
 use rustix::fs::{AtFlags, FallocateFlags, OFlags, StatxFlags};
 use std::fs::{self, File, OpenOptions, TryLockError};
@@ -121,13 +121,17 @@ fn open(path: &Path, options: FileOptions, is_block_device: bool) -> Result<Devi
     }
     let size = count_blocks(bytes, block_size)?;
 
-    let mut info = Info::new(fingerprint::of(&file)?, block_size, size);
+    let mut info = Info::new(fingerprint::of(&file, identity::machine())?, block_size, size);
+    let fingerprint = fingerprint::of(&file, fingerprint::ANY_MACHINE)?;
     info.read_only = options.read_only;
     info.unmap_zeroes = !is_block_device && !options.read_only && punches_holes(&file, bytes);
     let unmap = if is_block_device { FileOp::Discard } else { FileOp::PunchHole };
     let duplicate = Arc::new(file.try_clone()?);
     let file = Arc::new(DiskFile::new(file));
-    Ok(Device::new(info, FileBackend { file, duplicate, path: path.into(), block_size, unmap }))
+    Ok(Device::new(
+        info,
+        FileBackend { file, duplicate, path: path.into(), block_size, fingerprint, unmap },
+    ))
 }
 
 /// A block device's metadata does not have its length.

@@ -118,6 +118,8 @@ params! {
         timeout_us: Option<u64>,
         /// The connections of each core on each path. SPDK lacks this
         connections: Option<u16>,
+        /// As enable_zerocopy_send_client, for this controller. SPDK lacks this
+        zero_copy: bool,
     }
     ignored {
         priority: String = "-p", fabrics_connect_timeout_us: u64 = "--fabrics-timeout",
@@ -281,7 +283,7 @@ impl Attach {
         let loss = self.ctrlr_loss_timeout_sec.filter(|&seconds| seconds != 0);
         controller.remarks.extend(loss.map(|it| (LOSS_TIMEOUT.into(), it.into())));
         controller.host = self.hostnqn.unwrap_or(controller.host);
-        controller.host_id = self.hostid.0;
+        (controller.host_id, controller.zero_copy) = (self.hostid.0, self.zero_copy);
         (controller.header_digest, controller.data_digest) = (self.hdgst, self.ddgst);
         controller.queues = self.connections.unwrap_or(controller.queues).max(1);
         Ok(controller)
@@ -342,6 +344,7 @@ pub(super) fn save(model: &Model, name: &str, it: &Controller) -> Vec<Value> {
         "keep_alive_timeout_ms": unusual(|it| it.keep_alive, Duration::from_millis(1)),
         "tcp_connect_timeout_ms": unusual(|it| it.connect_timeout, Duration::from_millis(1)),
         "timeout_us": unusual(|it| it.timeout, Duration::from_micros(1)),
+        "zero_copy": it.zero_copy.then_some(true),
         "connections": (it.queues != usual.queues).then_some(it.queues),
     });
     let call = |&path| {

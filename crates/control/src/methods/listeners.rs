@@ -1,7 +1,8 @@
 //! Where hosts connect: the transport, listeners, and referrals to other targets.
 
+use super::speed::SocketKind;
 use super::subsystems::{self, Named, check_form};
-use super::tuning::{SocketKind, only};
+use super::tuning::only;
 use super::{Method, Reply, TargetName, merged, sparse};
 use crate::address;
 use crate::error::{Context, Error, Result};

@@ -10,6 +10,7 @@ mod listeners;
 mod namespaces;
 mod paths;
 mod save;
+mod speed;
 mod statistics;
 mod subsystems;
 mod tuning;
@@ -75,6 +76,7 @@ pub(crate) fn topics() -> &'static [(&'static str, Vec<Method>)] {
             ("Namespaces", namespaces::methods()),
             ("Transports, listeners and referrals", listeners::methods()),
             ("Connections", connections::methods()),
+            ("The scheduler and sockets", speed::methods()),
             ("Tuning", tuning::methods()),
         ]
     });

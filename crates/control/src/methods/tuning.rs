@@ -1,28 +1,16 @@
 //! Options that tune what Ripstop does not have. They are checked, kept, shown and saved.
 
-use super::{Method, Phase, Reply, merged};
-use crate::error::{Context, Result};
+use super::{Method, Phase};
+use crate::error::Result;
 use crate::model::{Change, Remarks};
-use crate::params::{Field, Shape, Switch, choose, params};
+use crate::params::{Field, Shape, Switch, params};
 use crate::setup::Setup;
-use serde_json::{Value, json};
-
-const SOCKET_OPTIONS: &str = "sock_impl_set_options";
-const SOCKET_KIND: &str = "sock_set_default_impl";
-const SCHEDULER: &str = "framework_set_scheduler";
+use serde_json::Value;
 
 pub(super) fn methods() -> Vec<Method> {
     use Phase::{Any, Runtime, Startup};
     let nothing = |_: &mut Setup, (): ()| Ok(());
     let all = [
-        Method::new(SOCKET_OPTIONS, "Sets the options of a kind of socket", set_socket_options)
-            .phase(Any)
-            .in_files(),
-        Method::new("sock_impl_get_options", "Gives them", socket_options).phase(Any),
-        kept::<DefaultSocket>(SOCKET_KIND, "Chooses a kind of socket", Any),
-        Method::new("sock_get_default_impl", "Gives it", default_socket).phase(Any),
-        kept::<Scheduler>(SCHEDULER, "Chooses a scheduler", Any),
-        Method::new("framework_get_scheduler", "Gives it", scheduler).phase(Any),
         kept::<SchedulerCores>("scheduler_set_options", "Chooses the scheduler's cores", Startup),
         Method::new(
             "framework_enable_cpumask_locks",
@@ -79,37 +67,10 @@ macro_rules! only {
 }
 pub(super) use only;
 
-only!(SocketKind: "posix", "uring");
-only!(SchedulerName: "static", "dynamic", "gscheduler");
 only!(DiscoveryFilter: "match_any");
 only!(DuplicateHosts: "allow");
 
 params! {
-    struct SocketOptions {
-        /// posix, uring or ssl
-        impl_name: String = "-i --impl",
-    }
-    ignored {
-        recv_buf_size: u32 = "-r", send_buf_size: u32 = "-s", enable_recv_pipe: bool,
-        enable_quickack: bool, enable_placement_id: u32 = "-p", enable_zerocopy_send_server: bool,
-        enable_zerocopy_send_client: bool, zerocopy_threshold: u32, tls_version: u32,
-        enable_ktls: bool,
-    }
-
-    struct OfSocket {
-        /// posix, uring or ssl
-        impl_name: String = "-i --impl",
-    }
-
-    struct DefaultSocket {
-        impl_name: SocketKind = "-i --impl",
-    }
-
-    struct Scheduler {
-        name: SchedulerName = "<>",
-    }
-    ignored { period: u64 = "-p", load_limit: u8, core_limit: u8, core_busy: u8, mappings: String, }
-
     struct SchedulerCores {}
     ignored { scheduling_core: u32 = "-s", isolated_core_mask: String = "-i", }
 
@@ -205,45 +166,4 @@ pub(super) fn keep(setup: &mut Setup, group: &str, fields: Remarks) -> Result<()
     let mut options = setup.model.options.get(group).cloned().unwrap_or_default();
     options.extend(fields);
     setup.set(Change::Options(group.to_owned(), Some(options)))
-}
-
-fn option(setup: &Setup, group: &str, name: &str, default: impl Into<Value>) -> Value {
-    let given = setup.model.options.get(group).and_then(|options| options.get(name));
-    given.cloned().unwrap_or_else(|| default.into())
-}
-
-fn socket_group(kind: &str) -> Result<String> {
-    let kind = choose(kind, &["posix", "uring", "ssl"].map(|it| (it, it))).at("impl_name")?;
-    Ok(format!("{SOCKET_OPTIONS} {kind}"))
-}
-
-fn set_socket_options(setup: &mut Setup, it: AsGiven<SocketOptions>) -> Result<()> {
-    keep(setup, &socket_group(&it.checked.impl_name)?, it.fields)
-}
-
-fn socket_options(setup: &mut Setup, it: OfSocket) -> Reply {
-    let mut given =
-        setup.model.options.get(&socket_group(&it.impl_name)?).cloned().unwrap_or_default();
-    given.shift_remove("impl_name");
-    // The kernel sizes the buffers, which zero stands for.
-    let defaults = json!({
-        "recv_buf_size": 0, "send_buf_size": 0, "enable_recv_pipe": true, "enable_quickack": false,
-        "enable_placement_id": 0, "enable_zerocopy_send_server": false,
-        "enable_zerocopy_send_client": false, "zerocopy_threshold": 0, "tls_version": 0,
-        "enable_ktls": false,
-    });
-    Ok(merged(defaults, &given))
-}
-
-fn default_socket(setup: &mut Setup, (): ()) -> Reply {
-    Ok(json!({"impl_name": option(setup, SOCKET_KIND, "impl_name", "posix")}))
-}
-
-fn scheduler(setup: &mut Setup, (): ()) -> Reply {
-    Ok(json!({
-        "scheduler_name": option(setup, SCHEDULER, "name", "static"),
-        "scheduler_period": option(setup, SCHEDULER, "period", 0),
-        "isolated_core_mask": option(setup, "scheduler_set_options", "isolated_core_mask", "0"),
-        "scheduling_core": option(setup, "scheduler_set_options", "scheduling_core", 0),
-    }))
 }

@@ -1,7 +1,7 @@
 //! The one kind of change: an entry of the model gets a value, or goes.
 
 use super::record::Record;
-use super::{Controller, Device, Namespace, Remarks, Subsystem, Transport};
+use super::{Controller, Device, Namespace, Remarks, Subsystem, Transport, Tuning};
 use crate::seed::Seed;
 use ripstop_spec::Nqn;
 use serde::{Deserialize, Serialize};
@@ -14,8 +14,9 @@ use std::net::SocketAddr;
 #[expect(clippy::large_enum_variant, reason = "most variants hold an NQN, and none is kept long")]
 pub(crate) enum Change {
     Seed(Option<Box<Seed>>),
-    /// A group of tuning options.
+    /// A group of options, as they were given.
     Options(String, Option<Remarks>),
+    Tuning(Option<Tuning>),
     Transport(Option<Transport>),
     Device(String, Option<Device>),
     Controller(String, Option<Controller>),
@@ -33,6 +34,7 @@ impl Change {
             self,
             Self::Seed(None)
                 | Self::Options(_, None)
+                | Self::Tuning(None)
                 | Self::Transport(None)
                 | Self::Device(_, None)
                 | Self::Controller(_, None)
@@ -51,6 +53,7 @@ impl fmt::Display for Change {
         match self {
             Self::Seed(_) => write!(f, "the first configuration"),
             Self::Options(group, _) => write!(f, "option group {group}"),
+            Self::Tuning(_) => write!(f, "the tuning"),
             Self::Transport(_) => write!(f, "the TCP transport"),
             Self::Device(name, _) => write!(f, "device {name}"),
             Self::Controller(name, _) => write!(f, "controller {name}"),

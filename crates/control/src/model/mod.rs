@@ -21,6 +21,7 @@ use std::net::SocketAddr;
 pub(crate) struct Model {
     pub seed: Option<Box<Seed>>,
     pub options: BTreeMap<String, Remarks>,
+    pub tuning: Option<Tuning>,
     pub transport: Option<Transport>,
     pub devices: BTreeMap<String, Device>,
     pub controllers: BTreeMap<String, Controller>,
@@ -48,6 +49,7 @@ impl Default for Model {
         Self {
             seed: None,
             options: BTreeMap::new(),
+            tuning: None,
             transport: None,
             devices: BTreeMap::new(),
             controllers: BTreeMap::new(),
@@ -68,6 +70,7 @@ impl Model {
         match &mut change {
             Change::Seed(seed) => mem::swap(&mut self.seed, seed),
             Change::Options(group, options) => swap_entry(&mut self.options, group, options),
+            Change::Tuning(tuning) => mem::swap(&mut self.tuning, tuning),
             Change::Transport(transport) => mem::swap(&mut self.transport, transport),
             Change::Device(name, device) => {
                 let id = device.as_ref().and_then(Device::id);
@@ -107,6 +110,7 @@ impl Model {
         match change {
             Change::Seed(_) => self.seed.is_some(),
             Change::Options(group, _) => self.options.contains_key(group),
+            Change::Tuning(_) => self.tuning.is_some(),
             Change::Transport(_) => self.transport.is_some(),
             Change::Device(name, _) => self.devices.contains_key(name),
             Change::Controller(name, _) => self.controllers.contains_key(name),
@@ -129,6 +133,7 @@ impl Model {
         let mut all = Vec::with_capacity(self.len);
         all.extend(self.seed.clone().map(|seed| Change::Seed(Some(seed))));
         all.extend(each(&self.options, Change::Options));
+        all.extend(self.tuning.map(|it| Change::Tuning(Some(it))));
         all.extend(self.transport.clone().map(|it| Change::Transport(Some(it))));
         all.extend(each(&self.devices, Change::Device));
         all.extend(each(&self.controllers, Change::Controller));

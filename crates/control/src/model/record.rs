@@ -5,7 +5,9 @@
 //! or a host's key, has a default and is left out while it has that. Then old files open, and an
 //! old release refuses only a file that uses what it lacks.
 
-use super::{Backing, Change, Controller, Device, Namespace, Remarks, Subsystem, Transport};
+use super::{
+    Backing, Change, Controller, Device, Namespace, Remarks, Subsystem, Transport, Tuning,
+};
 use crate::seed::Seed;
 use ripstop_spec::Nqn;
 use serde::{Deserialize, Serialize};
@@ -17,6 +19,7 @@ use std::net::SocketAddr;
 pub(super) enum Record {
     Seed { value: Option<Box<Seed>> },
     Options { group: String, value: Option<Remarks> },
+    Tuning { value: Option<Tuning> },
     Transport { value: Option<Transport> },
     Device { name: String, value: Option<Device> },
     Controller { name: String, value: Option<Controller> },
@@ -38,6 +41,7 @@ impl From<Change> for Record {
         match change {
             Change::Seed(value) => Self::Seed { value },
             Change::Options(group, value) => Self::Options { group, value },
+            Change::Tuning(value) => Self::Tuning { value },
             Change::Transport(value) => Self::Transport { value },
             Change::Device(name, value) => Self::Device { name, value: value.map(lasting) },
             Change::Controller(name, value) => Self::Controller { name, value },
@@ -55,6 +59,7 @@ impl From<Record> for Change {
         match record {
             Record::Seed { value } => Self::Seed(value),
             Record::Options { group, value } => Self::Options(group, value),
+            Record::Tuning { value } => Self::Tuning(value),
             Record::Transport { value } => Self::Transport(value),
             Record::Device { name, value } => Self::Device(name, value),
             Record::Controller { name, value } => Self::Controller(name, value),

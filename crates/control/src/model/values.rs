@@ -2,6 +2,7 @@
 
 use ripstop_bdev::Uuid;
 use ripstop_host::{Options, Uri};
+use ripstop_reactor::net::ZeroCopy;
 use ripstop_spec::Nqn;
 use ripstop_target::{PortConfig, SubsystemConfig};
 use serde::{Deserialize, Serialize};
@@ -54,6 +55,45 @@ impl Transport {
     }
 }
 
+/// How the cores work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Tuning {
+    pub scheduler: Scheduler,
+    /// These hold for a port from when it is bound, and for a controller from when it is attached.
+    pub target_zero_copy: bool,
+    pub host_zero_copy: bool,
+    pub zero_copy_from: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "snake_case")]
+pub(crate) enum Scheduler {
+    Static,
+    Dynamic { period: Option<Duration> },
+}
+
+impl Default for Scheduler {
+    fn default() -> Self {
+        Self::Dynamic { period: None }
+    }
+}
+
+impl From<Scheduler> for ripstop_target::Scheduler {
+    fn from(scheduler: Scheduler) -> Self {
+        match scheduler {
+            Scheduler::Static => Self::Static,
+            Scheduler::Dynamic { period } => period.map_or_else(Self::default, Self::Dynamic),
+        }
+    }
+}
+
+impl Tuning {
+    pub fn zero_copy(&self, is_on: bool) -> ZeroCopy {
+        if is_on { self.zero_copy_from.map_or(ZeroCopy::ON, ZeroCopy::From) } else { ZeroCopy::Off }
+    }
+}
+
 /// A local device.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -63,8 +103,11 @@ pub(crate) struct Device {
     pub block_size: Option<u32>,
     /// The identity that the user gave it.
     pub given_id: Option<Uuid>,
-    /// The identity that it had when it was opened. A file with another is another disk.
+    /// The identity that it had when it was first opened.
     pub own_id: Option<Uuid>,
+    /// That of a file. One with another is another disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Uuid>,
     pub remarks: Remarks,
 }
 
@@ -87,7 +130,14 @@ pub(crate) enum Backing {
 
 impl Device {
     pub fn new(backing: Backing, block_size: Option<u32>) -> Self {
-        Self { backing, block_size, given_id: None, own_id: None, remarks: Remarks::new() }
+        Self {
+            backing,
+            block_size,
+            given_id: None,
+            own_id: None,
+            fingerprint: None,
+            remarks: Remarks::new(),
+        }
     }
 
     pub fn id(&self) -> Option<Uuid> {
@@ -106,6 +156,9 @@ pub(crate) struct Controller {
     pub header_digest: bool,
     pub data_digest: bool,
     pub queues: u16,
+    /// Even if [`Tuning`] does not ask for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub zero_copy: bool,
     pub policy: Policy,
     pub keep_alive: Duration,
     pub connect_timeout: Duration,
@@ -143,6 +196,7 @@ impl Controller {
             header_digest: options.header_digest,
             data_digest: options.data_digest,
             queues: options.queues,
+            zero_copy: options.zero_copy != ZeroCopy::Off,
             policy: policies.find(|&it| options.policy == it.into()).unwrap_or(Policy::Failover),
             keep_alive: options.keep_alive,
             connect_timeout: options.connect_timeout,
@@ -153,7 +207,7 @@ impl Controller {
     }
 
     /// The model has made sure that there is a path.
-    pub fn uri(&self) -> Uri {
+    pub fn uri(&self, tuning: Tuning) -> Uri {
         let mut uri = Uri::new(self.paths[0], self.subsystem.clone());
         uri.paths.clone_from(&self.paths);
         let options = &mut uri.options;
@@ -162,6 +216,7 @@ impl Controller {
         options.header_digest = self.header_digest;
         options.data_digest = self.data_digest;
         options.queues = self.queues;
+        options.zero_copy = tuning.zero_copy(self.zero_copy || tuning.host_zero_copy);
         options.policy = self.policy.into();
         options.keep_alive = self.keep_alive;
         options.connect_timeout = self.connect_timeout;

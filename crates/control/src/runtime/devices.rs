@@ -120,18 +120,19 @@ impl Devices {
             }
         };
         let info = device.info();
-        entry.own_id = match (&entry.backing, entry.own_id) {
-            (Backing::File { path, .. }, Some(id)) if id != info.id => {
-                return Err(Error::missing(format!(
-                    "{} is another disk than it was; put that one back, or delete the device \
-                     and create it again",
-                    path.display()
-                )));
-            }
-            // A null device has lost nothing, so it is still the same disk.
-            (Backing::Null { .. }, Some(id)) => Some(id),
-            _ => Some(info.id),
-        };
+        if let Backing::File { path, .. } = &entry.backing
+            && entry.fingerprint.is_some_and(|stored| Some(stored) != device.fingerprint())
+        {
+            let remedy = "put that one back, or delete the device and create it again";
+            return Err(Error::missing(format!(
+                "{} is another disk than it was; {remedy}",
+                path.display()
+            )));
+        }
+        entry.fingerprint = device.fingerprint();
+        // Only a RAM disk has lost anything since it was last open.
+        let lasting = entry.own_id.filter(|_| !matches!(entry.backing, Backing::Ram { .. }));
+        entry.own_id = lasting.or(Some(info.id));
         entry.block_size = Some(1 << info.block_size.shift());
         // Only now is it known whether another device is the same disk.
         model.check_device(name, entry)?;
@@ -144,9 +145,17 @@ impl Devices {
     }
 
     /// Starts a session, or brings its paths and policy into line. It does not wait for them.
-    pub(super) fn attach(&mut self, name: &str, controller: &Controller) -> Result<()> {
+    pub(super) fn attach(
+        &mut self,
+        name: &str,
+        controller: &Controller,
+        model: &Model,
+    ) -> Result<()> {
         let Some(remote) = self.remotes.get(name) else {
-            self.remotes.insert(name.to_owned(), Remote::start(controller.uri())?);
+            self.remotes.insert(
+                name.to_owned(),
+                Remote::start(controller.uri(model.tuning.unwrap_or_default()))?,
+            );
             return Ok(());
         };
         let (wanted, policy) = (controller.paths.clone(), controller.policy);
@@ -184,4 +193,29 @@ impl Devices {
 /// A remote namespace that is one of our own devices is not listed twice.
 fn is_distinct(device: &Device, model: &Model) -> bool {
     !model.names.contains_key(&device.info().id)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// On a machine with another ID, the file would derive another identity than it has stored.
+    #[test]
+    fn a_file_keeps_its_stored_identity_while_it_has_its_fingerprint() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(4096).unwrap();
+        let backing = Backing::File { path: file.path().into(), read_only: false, is_uring: false };
+        let open = |entry: &mut _| {
+            Devices::default().open("disk", entry, &Model::default(), Duration::ZERO)
+        };
+        let mut entry = model::Device::new(backing, None);
+        open(&mut entry).unwrap();
+        assert!(entry.fingerprint.is_some() && entry.fingerprint != entry.own_id);
+
+        entry.own_id = Some(Uuid::from_u128(1));
+        open(&mut entry).unwrap();
+        assert_eq!(entry.id(), Some(Uuid::from_u128(1)));
+        entry.fingerprint = entry.own_id;
+        assert!(open(&mut entry).unwrap_err().message.contains("another disk"));
+    }
 }

@@ -42,12 +42,17 @@ impl Runtime {
         let patience = self.patience();
         match change {
             Change::Seed(_) | Change::Options(..) | Change::Transport(_) => {}
+            Change::Tuning(it) => {
+                self.target.set_scheduler(it.unwrap_or_default().scheduler.into())
+            }
             Change::Namespace(..) | Change::Listener(..) if self.exports_nothing => {}
             Change::Device(name, Some(device)) => {
                 self.devices.open(name, device, model, patience)?
             }
             Change::Device(name, None) => self.devices.close(name),
-            Change::Controller(name, Some(controller)) => self.devices.attach(name, controller)?,
+            Change::Controller(name, Some(controller)) => {
+                self.devices.attach(name, controller, model)?
+            }
             Change::Controller(name, None) => drop(self.devices.remotes.remove(name)),
             Change::Subsystem(nqn, Some(wanted)) => match self.subsystems.entry(nqn.clone()) {
                 Entry::Occupied(it) => it.get().set_allow_any_host(wanted.allow_any_host),
@@ -119,6 +124,8 @@ impl Runtime {
     fn listen(&mut self, nqn: &Nqn, mut address: SocketAddr, model: &Model) -> Result<SocketAddr> {
         if !self.is_bound(&address) {
             let mut config = model.transport.clone().unwrap_or_default().config();
+            let tuning = model.tuning.unwrap_or_default();
+            config.zero_copy = tuning.zero_copy(tuning.target_zero_copy);
             config.patience = self.patience();
             let port = self.target.bind(address, config)?;
             address.set_port(port.address().port());

@@ -42,7 +42,7 @@ fn format_1_opens_whole_and_is_written_the_same() {
     let entries = open_with(&tempdir().unwrap(), FORMAT_1.as_bytes()).unwrap();
     let lines = FORMAT_1.lines().skip(1).filter(|line| !line.contains(":gone"));
     let written = lines.flat_map(|line| serde_json::from_str::<Vec<Value>>(&line[9..]).unwrap());
-    assert_eq!(entries.len(), 15);
+    assert_eq!(entries.len(), 16);
     assert_eq!(json!(entries), Value::from_iter(written));
 }
 
