@@ -44,6 +44,8 @@ pub(crate) struct Job {
     depth: usize,
     /// When each outstanding request was started, by its tag.
     started: Slab<Instant>,
+    /// The requests of this batch that ended inside `submit`. They still count towards the depth.
+    ended_at_once: usize,
     /// The requests that the device has handed back.
     refused: VecDeque<Request>,
     /// The time between starts, and when the next is due.
@@ -68,6 +70,7 @@ impl Job {
             generator: Generator::new(load, &subject.info(), &waker),
             depth: load.depth,
             started: Slab::with_capacity(load.depth),
+            ended_at_once: 0,
             refused: VecDeque::with_capacity(load.depth),
             pace: load.rate.map(|rate| (Duration::from_secs(1) / rate.max(1), waker.fresh_now())),
             phase: if load.ramp.is_zero() { Phase::Measure } else { Phase::Ramp },
@@ -116,14 +119,31 @@ impl Job {
     /// Starts requests until the depth is reached.
     #[inline]
     fn fill(&mut self, mut now: Instant, budget: &mut usize) {
+        loop {
+            self.start_batch(now, budget);
+            if self.ended_at_once == 0 {
+                return;
+            }
+            // As with a device that completes later, they count as ended when all have started.
+            let (began, count) = (now, std::mem::take(&mut self.ended_at_once));
+            now = Instant::now();
+            self.record(now - began, count as u64);
+        }
+    }
+
+    #[inline(always)]
+    fn start_batch(&mut self, now: Instant, budget: &mut usize) {
         while *budget > 0 {
             let Some(request) = self.refused.pop_front().or_else(|| self.next(now)) else { return };
             *budget -= 1;
             match self.port.submit(request) {
                 Submitted::Pending => {}
+                Submitted::Done(completion) if self.started[completion.request.tag] != now => {
+                    self.end(&completion, Instant::now());
+                }
                 Submitted::Done(completion) => {
-                    now = Instant::now();
-                    self.end(&completion, now);
+                    self.started.remove(completion.request.tag);
+                    self.ended_at_once += usize::from(self.is_sound(&completion));
                 }
                 Submitted::Busy(request) => {
                     self.refused.push_front(request);
@@ -140,7 +160,7 @@ impl Job {
 
     #[inline(always)]
     fn next(&mut self, now: Instant) -> Option<Request> {
-        if self.started.len() == self.depth {
+        if self.started.len() + self.ended_at_once == self.depth {
             return None;
         }
         let request = match (self.phase, &mut self.pace) {
@@ -168,20 +188,36 @@ impl Job {
     }
 
     #[inline(always)]
-    fn end(&mut self, Completion { request, result }: &Completion, now: Instant) {
-        let latency = now.saturating_duration_since(self.started.remove(request.tag));
+    fn end(&mut self, completion: &Completion, now: Instant) {
+        let latency = now.saturating_duration_since(self.started.remove(completion.request.tag));
+        if self.is_sound(completion) {
+            self.record(latency, 1);
+        }
+    }
+
+    /// Checks a request that has ended, and counts it if it has failed.
+    #[inline(always)]
+    fn is_sound(&mut self, Completion { request, result }: &Completion) -> bool {
         let failed =
             |error| format!("{:?} at block {} failed: {error}", request.op, request.extent.start.0);
-        if let Err(message) = result.map_err(failed).and_then(|()| self.generator.check(request)) {
-            self.gauge.has_failed.store(true, Relaxed);
-            return self.tally.fail(message);
-        }
+        let Err(message) = result.map_err(failed).and_then(|()| self.generator.check(request))
+        else {
+            return true;
+        };
+        self.gauge.has_failed.store(true, Relaxed);
+        self.tally.fail(message);
+        false
+    }
+
+    #[inline(always)]
+    fn record(&mut self, latency: Duration, count: u64) {
         let nanoseconds = latency.as_nanos().try_into().unwrap_or(u64::MAX);
         let Gauge { ios, latency_ns, .. } = &*self.gauge;
-        ios.store(ios.load(Relaxed) + 1, Relaxed);
-        latency_ns.store(latency_ns.load(Relaxed).wrapping_add(nanoseconds), Relaxed);
+        ios.store(ios.load(Relaxed) + count, Relaxed);
+        let sum = latency_ns.load(Relaxed).wrapping_add(nanoseconds.wrapping_mul(count));
+        latency_ns.store(sum, Relaxed);
         if self.phase == Phase::Measure {
-            self.tally.record(nanoseconds);
+            self.tally.record(nanoseconds, count);
         }
     }
 }

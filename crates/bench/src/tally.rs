@@ -28,8 +28,8 @@ impl Tally {
     }
 
     #[inline]
-    pub(crate) fn record(&mut self, nanoseconds: u64) {
-        self.latencies.saturating_record(nanoseconds);
+    pub(crate) fn record(&mut self, nanoseconds: u64, count: u64) {
+        self.latencies.saturating_record_n(nanoseconds, count);
     }
 
     pub(crate) fn fail(&mut self, message: String) {

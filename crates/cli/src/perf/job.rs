@@ -30,6 +30,7 @@ impl Job {
             device.claim(access, "perf").with_context(|| format!("cannot write to {name}"))?;
         load.check(&Subject::Device(claim.clone()))
             .map_err(|why| anyhow!("cannot put this load on {name}: {why}"))?;
+        device.populate();
         Ok(Self { name, claim, raw: None })
     }
 
