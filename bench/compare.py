@@ -1,213 +1,283 @@
 #!/usr/bin/env python3
-"""Measures NVMe/TCP targets or initiators side by side. See docs/performance.md."""
+"""Measures Ripstop beside SPDK and the yardstick, and prints tables. See docs/performance.md."""
 
 import argparse
-import json
 import os
-import signal
-import socket
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
-WIRE = ROOT / "target/wire"
-RIPSTOP = ROOT / "target/release/ripstop"
-NQN = "nqn.2014-08.org.example:bench"
-TARGET_CORE, LOAD_CORE = 0, 1
+from programs import (
+    HAS_HUGE_PAGES,
+    LOAD_CORE,
+    QUIET,
+    RIPSTOP,
+    ROOT,
+    SPDK,
+    TARGET_CORE,
+    WIRE,
+    Initiator,
+    Sample,
+    Server,
+    Workload,
+    bdevperf,
+    perf,
+    pinned,
+    ripstop_load,
+    serve,
+    spdk_load,
+    uri,
+    wire_load,
+)
+
 # A cache line's round trip is about 100 ns between cores that share a cache, and 750 ns otherwise.
 NEAR_NS = 350
+MEMORY = ["null", "ram"]
 
+READ, WRITE = Workload("4 KiB read", 100), Workload("4 KiB write", 0)
+MIX = Workload("4 KiB 70/30", 70)
+SMALL = [READ, WRITE, MIX, Workload("4 KiB read, 4 connections", 100, depth=32, connections=4)]
+LARGE = [Workload("128 KiB read", 100, size=1 << 17), Workload("128 KiB write", 0, size=1 << 17)]
+SHALLOW = [replace(load, depth=1) for load in (READ, WRITE)]
+MANY = Workload("4 KiB read, 64 connections", 100, depth=4, connections=64)
 
-@dataclass(frozen=True)
-class Workload:
-    name: str
-    read_percent: int
-    size: int = 4096
-    depth: int = 127
-    connections: int = 1
-
-
-Initiator = Callable[[int, Workload, float], float]
-
-WORKLOADS = [
-    Workload("4 KiB read", 100),
-    Workload("4 KiB write", 0),
-    Workload("4 KiB 70/30", 70),
-]
-MORE_WORKLOADS = [
-    Workload("4 KiB read, 4 connections at depth 32", 100, depth=32, connections=4),
-    Workload("4 KiB read, 64 connections at depth 4", 100, depth=4, connections=64),
-    Workload("4 KiB read, depth 1", 100, depth=1),
-    Workload("128 KiB read", 100, size=1 << 17),
-    Workload("128 KiB write", 0, size=1 << 17),
-]
-
-
-def wire_load(port: int, load: Workload, seconds: float) -> float:
-    numbers = [load.read_percent, load.size, load.depth, load.connections, seconds]
-    command = pinned(LOAD_CORE, [WIRE, "load", port, NQN, *numbers])
-    return float(subprocess.check_output(command).split()[1])
-
-
-def perf(port: int, load: Workload, seconds: float, *flags: str) -> float:
-    command: list[object] = [RIPSTOP, "perf", f"nvme+tcp://127.0.0.1:{port}/{NQN}", *flags]
-    command += ["-w", "randrw", "-M", load.read_percent, "-o", load.size, "-P", load.connections]
-    command += ["-q", load.depth * load.connections, "--ramp", 0.2, "-t", seconds]
-    command += ["--force", "--json"]
-    output = subprocess.check_output(pinned(LOAD_CORE, command), stderr=subprocess.DEVNULL)
-    return float(json.loads(output)["iops"])
-
-
-INITIATORS: dict[str, Initiator] = {
-    "wire load": wire_load,
-    "perf": perf,
-    "perf --raw": lambda port, load, seconds: perf(port, load, seconds, "--raw"),
+Contestants = dict[str, Callable[[Workload], Sample]]
+# The target and the initiator of each column. The first that can run is what the others are
+# compared with.
+PAIRS: dict[str, tuple[str, Initiator]] = {
+    "SPDK": ("nvmf_tgt", spdk_load),
+    "Yardstick": ("wire", wire_load),
+    "Ripstop": ("ripstop", ripstop_load),
+    "Our target alone": ("ripstop", spdk_load),
+    "Our initiator alone": ("nvmf_tgt", ripstop_load),
 }
 
 
 @dataclass(frozen=True)
-class Pair:
-    """An initiator, and a target that is stopped between samples since some spin when idle."""
-
-    process: subprocess.Popen[bytes]
-    port: int
-    initiator: Initiator = wire_load
-
-    def measure(self, load: Workload, seconds: float) -> float:
-        self.process.send_signal(signal.SIGCONT)
-        iops = self.initiator(self.port, load, seconds)
-        # Lets the target notice that the load has gone.
-        time.sleep(0.02)
-        self.process.send_signal(signal.SIGSTOP)
-        return iops
+class Figure:
+    unit: str
+    of: Callable[[Sample], float]
+    digits: int = 0
 
 
-def pinned(core: int, command: list[object]) -> list[str]:
-    return ["taskset", "-c", str(core), *map(str, command)]
+IOPS = Figure("k", lambda sample: sample.iops / 1000)
+MEAN = Figure(" µs", lambda sample: sample.mean_us, 1)
+TAIL = Figure(" µs", lambda sample: sample.p999_us, 1)
+
+
+def row(*cells: object) -> None:
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def heading(*cells: str) -> None:
+    row(*cells)
+    row(*["---"] * len(cells))
 
 
 def placement() -> str:
     return "near" if float(subprocess.check_output([WIRE, "distance"])) < NEAR_NS else "far"
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+class Bench:
+    def __init__(self, rounds: int, only: str) -> None:
+        self.rounds, self.only = rounds, only
+
+    def sample(self, contestants: Contestants, load: Workload) -> tuple[str, list[list[Sample]]]:
+        """Takes samples in turn until all have enough in one placement, and returns those."""
+        taken: dict[str, dict[str, list[Sample]]] = defaultdict(lambda: defaultdict(list))
+        before = placement()
+        while min(len(taken[before][name]) for name in contestants) < self.rounds:
+            name = min(contestants, key=lambda name: len(taken[before][name]))
+            sample, after = contestants[name](load), placement()
+            if before == after:
+                taken[before][name].append(sample)
+            before = after
+        return before, [taken[before][name] for name in contestants]
+
+    def table(
+        self,
+        devices: list[str],
+        loads: list[Workload],
+        start: Callable[[ExitStack, str], Contestants],
+        figures: dict[str, Figure] | None = None,
+    ) -> None:
+        """Prints medians, and their ratios to the first column."""
+        ratios: list[list[float]] = []
+        for device in devices:
+            with ExitStack() as stack:
+                contestants = start(stack, device)
+                if device == devices[0]:
+                    heading("Device", "Workload", "Cores", *contestants)
+                for load in (load for load in loads if self.only in f"{device} {load.name}"):
+                    place, samples = self.sample(contestants, load)
+                    for suffix, figure in (figures or {"": IOPS}).items():
+                        medians = [statistics.median(map(figure.of, own)) for own in samples]
+                        ratios.append([median / medians[0] for median in medians])
+                        cells = [f"{median:.{figure.digits}f}{figure.unit}" for median in medians]
+                        cells[1:] = [f"{a} ({b:.2f})" for a, b in zip(cells, ratios[-1], strict=True)][1:]
+                        row(device, load.name + suffix, place, *cells)
+        if len(ratios) > 4 and not figures:
+            means = [f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True)]
+            row("", "Geometric mean", "", "", *means[1:])
 
 
-def spdk_command(spdk: Path, device: str, port: int, folder: Path) -> list[object]:
-    def call(method: str, **params: object) -> dict[str, object]:
-        return {"method": method, "params": params}
+def pairs(*names: str) -> Callable[[ExitStack, str], Contestants]:
+    def start(stack: ExitStack, device: str) -> Contestants:
+        chosen = {name: PAIRS[name] for name in names if SPDK or name in ("Yardstick", "Ripstop")}
+        targets = {target for target, _ in chosen.values()}
+        servers = {target: stack.enter_context(serve(target, device)) for target in targets}
+        return {name: partial(servers[at].measure, load) for name, (at, load) in chosen.items()}
 
-    kind = "malloc" if device == "ram" else "null"
-    address = {"trtype": "TCP", "adrfam": "IPv4", "traddr": "127.0.0.1", "trsvcid": str(port)}
-    bdev = [call(f"bdev_{kind}_create", name="disk", num_blocks=1 << 18, block_size=4096)]
-    nvmf = [
-        call("nvmf_create_transport", trtype="TCP", in_capsule_data_size=4096),
-        call("nvmf_create_subsystem", nqn=NQN, allow_any_host=True),
-        call("nvmf_subsystem_add_ns", nqn=NQN, namespace={"bdev_name": "disk"}),
-        call("nvmf_subsystem_add_listener", nqn=NQN, listen_address=address),
-    ]
-    parts = [{"subsystem": "bdev", "config": bdev}, {"subsystem": "nvmf", "config": nvmf}]
-    config = folder / "spdk.json"
-    config.write_text(json.dumps({"subsystems": parts}))
-    has_huge_pages = int(Path("/proc/sys/vm/nr_hugepages").read_text()) >= 1024
-    print(f"SPDK runs {'with' if has_huge_pages else 'without'} huge pages", file=sys.stderr)
-    options = ["--no-pci", "-m", f"[{TARGET_CORE}]", "-r", folder / "spdk.sock", "-c", config]
-    memory = [] if has_huge_pages else ["--no-huge", "-s", "2048"]
-    return [spdk / "build/bin/nvmf_tgt", *options, *memory]
+    return start
+
+
+def small(bench: Bench) -> None:
+    """4 KiB at depth 127, or 4 connections at depth 32"""
+    bench.table(MEMORY, SMALL, pairs(*PAIRS))
+
+
+def digests(bench: Bench) -> None:
+    """The same with both digests"""
+    bench.table(MEMORY, [replace(load, digests=True) for load in SMALL], pairs("SPDK", "Ripstop"))
+
+
+def large(bench: Bench) -> None:
+    """128 KiB at depth 127"""
+    bench.table(MEMORY, LARGE, pairs("SPDK", "Yardstick", "Ripstop"))
+
+
+def latency(bench: Bench) -> None:
+    """4 KiB at depth 1"""
+    bench.table(["null"], SHALLOW, pairs("SPDK", "Ripstop"), {", mean": MEAN, ", p99.9": TAIL})
+
+
+def many(bench: Bench) -> None:
+    """64 connections at depth 4"""
+    bench.table(MEMORY, [MANY], pairs("SPDK", "Yardstick", "Ripstop"))
+    with serve("ripstop", "null") as server, server.awake() as port:
+        report = perf([uri(port)] * MANY.connections, replace(MANY, connections=1))
+    shares = [device["iops"] * MANY.connections / report["iops"] for device in report["devices"]]
+    print(f"\nAs 64 hosts, each gets {min(shares):.2f} to {max(shares):.2f} of an equal share.")
+
+
+def file(bench: Bench) -> None:
+    """A file of 1 GiB, 4 KiB at depth 127"""
+
+    def start(stack: ExitStack, _: str) -> Contestants:
+        # Unlike /tmp, this is seldom in memory.
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp"))) / "disk.img"
+        with path.open("wb") as image:
+            image.writelines([os.urandom(1 << 20)] * 1024)
+            os.fsync(image.fileno())
+        contestants: Contestants = {}
+        for kind in ("aio", "uring") if SPDK else ():
+            server = stack.enter_context(serve("nvmf_tgt", f"{kind}:{path}"))
+            contestants[f"SPDK, {kind}"] = partial(server.measure, spdk_load)
+        ours = stack.enter_context(serve("ripstop", f"file:{path}"))
+        return contestants | {"Ripstop": partial(ours.measure, ripstop_load)}
+
+    bench.table(["file"], [READ, WRITE, MIX], start)
+
+
+def block(bench: Bench) -> None:
+    """The block layer alone, 4 KiB at depth 127"""
+
+    def start(stack: ExitStack, device: str) -> Contestants:
+        def ours(load: Workload) -> Sample:
+            return Sample(perf([f"{device}:1G"], load, core=TARGET_CORE)["iops"])
+
+        if not SPDK:
+            return {"Ripstop": ours}
+        server = stack.enter_context(serve("bdevperf", device))
+        bdevperf(server, Workload("fill", 0, size=1 << 17), "write")
+        return {"bdevperf": partial(bdevperf, server), "Ripstop": ours}
+
+    bench.table(MEMORY, [READ, WRITE], start)
 
 
 @contextmanager
-def serve(name: str, device: str) -> Iterator[Pair]:
-    port = free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        command: list[object]
-        if name == "wire":
-            command = [WIRE, "serve", port, 1024 if device == "ram" else 0]
-        elif name == "spdk":
-            command = spdk_command(Path(os.environ["SPDK_DIR"]), device, port, Path(folder))
-        else:
-            command = [RIPSTOP, "serve", f"{device}:1G", "--block-size", 4096, "--nqn", NQN]
-            command += ["--listen", f"127.0.0.1:{port}", "--engine", name, "--no-rpc-socket"]
-        quiet = subprocess.DEVNULL
-        with subprocess.Popen(pinned(TARGET_CORE, command), stdout=quiet, stderr=quiet) as process:
-            try:
-                wait_for_port(name, process, port)
-                pair = Pair(process, port)
-                # This touches nearly all of a RAM disk's memory.
-                pair.measure(Workload("fill", 0, size=1 << 17), 3 if device == "ram" else 0.2)
-                yield pair
-            finally:
-                process.kill()
+def trickle(server: Server, devices: int, *flags: object) -> Iterator[None]:
+    """Keeps a paced load on a target, from when it has settled."""
+    with server.awake() as port:
+        command = pinned(LOAD_CORE, [RIPSTOP, "perf", *[uri(port)] * devices, "-t", 60, *flags])
+        with subprocess.Popen(command, stdout=QUIET, stderr=QUIET) as load:
+            time.sleep(4)
+            yield
+            assert load.poll() is None, "the load has failed"
+            load.terminate()
 
 
-def wait_for_port(name: str, process: subprocess.Popen[bytes], port: int) -> None:
-    while process.poll() is None:
-        try:
-            socket.create_connection(("127.0.0.1", port)).close()
-        except ConnectionRefusedError:
-            time.sleep(0.1)
-        else:
-            time.sleep(0.1)
-            return
-    sys.exit(f"{name} ended with status {process.returncode} before it listened")
+def light(_: Bench) -> None:
+    """A light load"""
+    heading("Target", "CPU at 1,000 IOPS", "Memory for each of 1,000 idle connections")
+    for name in ["nvmf_tgt", "ripstop"] if SPDK else ["ripstop"]:
+        with serve(name, "null") as server:
+            with trickle(server, 1, "--rate", 1000):
+                cpu, began = server.cpu_seconds(), time.monotonic()
+                time.sleep(5)
+                share = (server.cpu_seconds() - cpu) / (time.monotonic() - began)
+            before = server.resident_kib()
+            # Each connection has had I/O by then, about once a second.
+            with trickle(server, 8, "-P", 125, "--rate", 125):
+                each = (server.resident_kib() - before) / 1000
+        row(name, f"{share:.1%} of a core", f"{each:.1f} KiB")
 
 
-def compare(pairs: dict[str, Pair], load: Workload, rounds: int, seconds: float) -> list[str]:
-    """Returns a table row for each placement in which every pair has samples."""
-    samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for _ in range(rounds):
-        for name, pair in pairs.items():
-            before, iops, after = placement(), pair.measure(load, seconds), placement()
-            if before == after:
-                samples[before][name].append(iops)
-    rows = []
-    for place, by_name in sorted(samples.items(), reverse=True):
-        fewest = min(len(by_name[name]) for name in pairs)
-        if fewest >= min(3, rounds):
-            medians = [statistics.median(by_name[name]) for name in pairs]
-            cells = [f"{iops / 1000:.0f}k ({iops / medians[0]:.2f})" for iops in medians]
-            rows.append(" | ".join([load.name, place, str(fewest), *cells]))
-    return rows or [f"{load.name} | the placement changed too often; try more rounds"]
+def scaling(bench: Bench) -> None:
+    """Both cores at once, each with a host and its part of the target"""
+
+    def start(stack: ExitStack, device: str) -> Contestants:
+        def on_both(servers: list[Server], load: Workload) -> Sample:
+            def run(core: int, port: int) -> float:
+                # The first I/O queue goes to core 0 and the second to core 1.
+                time.sleep(0.1 * core)
+                return float(perf([uri(port)], load, "--ramp", 0.2, core=core)["iops"])
+
+            with ExitStack() as awake, ThreadPoolExecutor() as pool:
+                ports = [awake.enter_context(server.awake()) for server in servers]
+                return Sample(sum(pool.map(run, [0, 1], ports)) / 2)
+
+        apart = [stack.enter_context(serve("ripstop", device, core)) for core in "01"]
+        together = stack.enter_context(serve("ripstop", device, "0,1"))
+        with together.awake():
+            together.call("framework_set_scheduler", name="static")
+        return {
+            "Two processes, each core": partial(on_both, apart),
+            "One process, each core": partial(on_both, [together] * 2),
+        }
+
+    bench.table(["null"], [READ, WRITE], start)
+
+
+TABLES = [small, digests, large, latency, many, file, block, light, scaling]
 
 
 def main() -> None:
+    names = [table.__name__ for table in TABLES]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9, help="samples of each target and row")
-    parser.add_argument("--seconds", type=float, default=0.5, help="length of a sample")
-    parser.add_argument("--all", action="store_true", help="add other depths and sizes")
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(names)}; by default all")
+    parser.add_argument("--rounds", type=int, default=5, help="samples in each cell")
     parser.add_argument("--only", default="", help="keep the rows whose name contains this")
-    parser.add_argument("--initiators", action="store_true", help="compare those, on our target")
     options = parser.parse_args()
+    for unknown in set(options.tables) - set(names):
+        parser.error(f"there is no table {unknown}")
 
     subprocess.check_call(["cargo", "build", "--quiet", "--release"], cwd=ROOT)
     subprocess.check_call(["cc", "-O2", "-pthread", "-o", WIRE, ROOT / "bench/wire.c"])
-    names = ["wire", "uring", "epoll"] + (["spdk"] if os.environ.get("SPDK_DIR") else [])
-    if options.initiators:
-        names = list(INITIATORS)
-    loads = WORKLOADS + (MORE_WORKLOADS if options.all else [])
-
-    print(f"| Device | Workload | Cores | Samples | {' | '.join(names)} |")
-    print("| --- " * (4 + len(names)) + "|")
-    for device in ["null", "ram"]:
-        with ExitStack() as stack:
-            if options.initiators:
-                ours = stack.enter_context(serve("auto", device))
-                pairs = {name: replace(ours, initiator=INITIATORS[name]) for name in names}
-            else:
-                pairs = {name: stack.enter_context(serve(name, device)) for name in names}
-            for load in (load for load in loads if options.only in load.name):
-                for row in compare(pairs, load, options.rounds, options.seconds):
-                    print(f"| {device} | {row} |", flush=True)
+    if SPDK:
+        print(f"SPDK runs {'with' if HAS_HUGE_PAGES else 'without'} huge pages.")
+    for table in TABLES:
+        if table.__name__ in (options.tables or names):
+            print(f"\n{table.__doc__}:\n")
+            table(Bench(options.rounds, options.only))
 
 
 if __name__ == "__main__":
