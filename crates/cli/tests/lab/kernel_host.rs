@@ -112,6 +112,18 @@ fn hosts_connect_as_serve_tells_them() {
 
 #[test]
 #[ignore = "needs the lab guest; run scripts/test"]
+fn hosts_see_what_calls_change() {
+    Script::new("calls").start().finish();
+}
+
+#[test]
+#[ignore = "needs the lab guest; run scripts/test"]
+fn disks_stay_the_same_from_stored_state_and_from_nvmetcli() {
+    Script::new("restore").start().finish();
+}
+
+#[test]
+#[ignore = "needs the lab guest; run scripts/test"]
 fn flushed_writes_reach_stable_media() {
     Script::new("durability").start().finish();
 }

@@ -7,7 +7,6 @@ feature_is() { # ID VALUE
 	prints "Current value: ?(0x)?0*${2#0x}\$" -- nvme get-feature "/dev/$controller" -f "$1"
 }
 set_feature() { nvme set-feature "/dev/$controller" -f "$1" -v "$2" "${@:3}" >/dev/null; }
-lacks_namespace() { ! find_namespace "$1"; }
 
 # This controller has nothing to do while the rest is checked.
 keep_alive=20

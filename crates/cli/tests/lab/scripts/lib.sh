@@ -7,6 +7,8 @@ cd /tmp
 
 # The loopback of the machine that runs the tests.
 export OUTSIDE=10.0.2.2
+# With a digit after it, this is the name of a host.
+HOST=nqn.2014-08.org.example:host
 
 # ---- Checks ----
 
@@ -90,7 +92,9 @@ find_namespace() { # ID
 	done 2>/dev/null
 	return 1
 }
+lacks_namespace() { ! find_namespace "$1"; }
 
+has_reconnected() { (($(dmesg | grep -c 'Successfully reconnected' || true) >= $1)); } # TIMES
 disconnect() { nvme disconnect -d "$controller" >/dev/null; }
 controller_attribute() { cat "/sys/class/nvme/$controller/$1"; }
 disk_attribute() { cat "/sys/block/${disk##*/}/$1"; }
@@ -103,6 +107,31 @@ verify() { # SIZE [FIO_OPTION]...
 		--bssplit=512/20:1536/10:4k/20:16k/10:16896/10:68k/10:256k/10:1m/10 --blockalign=512 \
 		--verify=crc32c --verify_fatal=1 --verify_state_save=0 --randrepeat=0 \
 		--size="$1" --output=fio.log "${@:2}" || fail "fio: $(<fio.log)"
+}
+
+# Verifies $disk in the background until `stop_load`, which fails if there was an error.
+start_load() { # SIZE [FIO_OPTION]...
+	verify "$@" --time_based --runtime=1h --verify_backlog=64 --trigger-file=/tmp/enough &
+	load=$! loaded=${disk##*/}
+	await_progress
+}
+await_progress() { eventually has_completed $(($(completed) + 300)); }
+completed() { awk '{ print $1 + $5 }' "/sys/block/$loaded/stat"; }
+has_completed() {
+	[[ -e /proc/$load ]] || fail "fio ended: $(<fio.log)"
+	(($(completed) >= $1))
+}
+stop_load() {
+	touch enough
+	wait "$load"
+	prints 'err= 0' 'READ:' 'WRITE:' -- cat fio.log
+	not grep -E "I/O error, dev $loaded|identifiers changed" <(dmesg)
+}
+
+# Sets $as to the options that make nvme-cli another host.
+be_host() { # DIGIT
+	# shellcheck disable=SC2034 # for the scripts
+	as=(--hostnqn "$HOST$1" --hostid "00000000-0000-4000-8000-00000000000$1")
 }
 
 # These send exactly one command, of one 512-byte block, and leave the page cache out of it.
@@ -128,6 +157,21 @@ is_serving() {
 	[[ -e /proc/$server ]] || fail "ripstop serve ended"
 	grep -q 'nvme connect' serve.out
 }
+
+# Starts `ripstop serve` with what may be nothing to offer yet, and waits until it takes calls.
+serve_calls() {
+	"$RIPSTOP" serve "$@" >serve.out 2>serve.log &
+	server=$!
+	eventually takes_calls
+}
+takes_calls() {
+	[[ -e /proc/$server ]] || fail "ripstop serve ended"
+	rpc framework_wait_init &>/dev/null
+}
+
+rpc() { "$RIPSTOP" rpc "$@"; }
+# Makes the calls on standard input, and drops their results.
+calls() { rpc >/dev/null; }
 
 serve_and_connect() {
 	serve "$@"

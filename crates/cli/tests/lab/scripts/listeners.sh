@@ -12,8 +12,6 @@ round_trip() {
 	write_block 1 "$1"
 	same "$(read_block 1)" "$1"
 }
-# Sets $as to the options that make nvme-cli another host.
-be_host() { as=(--hostnqn "nqn.2014-08.org.example:host$1" --hostid "00000000-0000-4000-8000-00000000000$1"); }
 
 step "the printed lines work, with the driver not yet loaded"
 serve disk.img --size 64M

@@ -3,14 +3,6 @@
 source lib.sh
 modprobe -a nvme-tcp ext4
 
-completed() { awk '{ print $1 + $5 }' "/sys/block/${disk##*/}/stat"; }
-has_completed() {
-	[[ -e /proc/$load ]] || fail "fio ended: $(<fio.log)"
-	(($(completed) >= $1))
-}
-await_progress() { eventually has_completed $(($(completed) + 300)); }
-has_reconnected() { (($(dmesg | grep -c 'Successfully reconnected' || true) >= $1)); }
-
 connect "$OUTSIDE" "$PORT" "$NQN" --reconnect-delay 1
 uuid=$(disk_attribute uuid)
 
@@ -24,9 +16,7 @@ fstrim mnt
 umount mnt
 
 step "load on the other half of the disk"
-verify 32m --offset=32m --time_based --runtime=1h --verify_backlog=64 --trigger-file=/tmp/enough &
-load=$!
-await_progress
+start_load 32m --offset=32m
 
 for round in 1 2 3; do
 	step "reset $round"
@@ -41,11 +31,8 @@ for round in 1 2 3; do
 	await_progress
 done
 
-touch enough
-wait $load
-prints 'err= 0' 'READ:' 'WRITE:' -- cat fio.log
+stop_load
 same "$(disk_attribute uuid)" "$uuid"
-not grep -E 'I/O error|identifiers changed' <(dmesg)
 
 step "ext4 is whole"
 disconnect
