@@ -114,9 +114,12 @@ impl Routes {
         self.outage = None;
 
         let route = self.routes[self.last_used].as_mut().ok_or(Blocked::NoPath)?;
-        let mut order = round(route.last_used + 1, route.queues.len());
-        route.last_used =
-            order.find(|&index| route.queues[index].0.has_room()).ok_or(Blocked::Full)?;
+        // Refilling the queues that have just emptied keeps their commands in batches.
+        let order = round(route.last_used + 1, route.queues.len());
+        let with_room = order.filter(|&index| route.queues[index].0.has_room());
+        route.last_used = with_room
+            .min_by_key(|&index| route.queues[index].0.outstanding())
+            .ok_or(Blocked::Full)?;
         Ok((&mut route.queues[route.last_used].0, &route.view.controller))
     }
 
