@@ -84,6 +84,11 @@ pub trait BackendChannel {
         None
     }
 
+    /// Another for a read: fills `data` at once if the device can, and says whether it did.
+    fn read_now(&mut self, _extent: Extent, _data: &mut [u8]) -> bool {
+        false
+    }
+
     /// A shortcut for a write: stores `data` at once if the device can, and says whether it did.
     fn write_now(&mut self, _extent: Extent, _data: &[u8]) -> bool {
         false

@@ -100,7 +100,7 @@ impl Channel {
     }
 
     /// Starts `request`.
-    #[inline]
+    #[inline(always)]
     pub fn submit(&mut self, request: Request) -> Submitted {
         self.read_notices();
         if self.recorder.is_some() {
@@ -126,6 +126,26 @@ impl Channel {
         if has_nothing_to_do {
             return Submitted::Done(request.complete(Ok(())));
         }
+        if self.ends_at_once(&mut request) {
+            self.counters.count(request.op, request.buffer.len() as u64, Ok(()));
+            return Submitted::Done(request.complete(Ok(())));
+        }
+        self.hand_over(request)
+    }
+
+    /// A device that needs no time needs no record of the request either.
+    #[inline(always)]
+    fn ends_at_once(&mut self, request: &mut Request) -> bool {
+        self.info.write_cache == WriteCache::None
+            && match request.op {
+                Op::Read => self.backend.read_now(request.extent, &mut request.buffer),
+                Op::Write => self.backend.write_now(request.extent, &request.buffer),
+                _ => false,
+            }
+    }
+
+    #[inline(always)]
+    fn hand_over(&mut self, mut request: Request) -> Submitted {
         let Request { tag, extent, origin, fua, .. } = request;
         let running = Running { tag, extent, origin, fua, emulation: None, since: None };
         let key = self.running.insert(running);

@@ -78,6 +78,11 @@ impl BackendChannel for RamChannel {
         Some(self.memory.lend(self.range(extent)))
     }
 
+    fn read_now(&mut self, extent: Extent, data: &mut [u8]) -> bool {
+        self.memory.read(self.range(extent).start, data);
+        true
+    }
+
     fn write_now(&mut self, extent: Extent, data: &[u8]) -> bool {
         self.memory.write(self.range(extent).start, data);
         true
@@ -115,6 +120,11 @@ impl BackendChannel for NullChannel {
     fn lend(&mut self, extent: Extent) -> Option<Loan> {
         let length = usize::try_from(self.block_size.bytes(extent.count)).ok()?;
         self.zeroes.as_ref().filter(|_| length <= ZEROES).map(|zeroes| zeroes.lend(0..length))
+    }
+
+    fn read_now(&mut self, _: Extent, data: &mut [u8]) -> bool {
+        data.fill(0);
+        true
     }
 
     fn write_now(&mut self, _: Extent, _: &[u8]) -> bool {

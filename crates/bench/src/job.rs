@@ -134,16 +134,16 @@ impl Job {
     #[inline(always)]
     fn start_batch(&mut self, now: Instant, budget: &mut usize) {
         while *budget > 0 {
-            let Some(request) = self.refused.pop_front().or_else(|| self.next(now)) else { return };
+            let is_new = self.refused.is_empty();
+            let next = if is_new { self.next(now) } else { self.refused.pop_front() };
+            let Some(request) = next else { return };
             *budget -= 1;
             match self.port.submit(request) {
                 Submitted::Pending => {}
-                Submitted::Done(completion) if self.started[completion.request.tag] != now => {
-                    self.end(&completion, Instant::now());
-                }
-                Submitted::Done(completion) => {
+                Submitted::Done(ref completion) if !is_new => self.end(completion, Instant::now()),
+                Submitted::Done(ref completion) => {
                     self.started.remove(completion.request.tag);
-                    self.ended_at_once += usize::from(self.is_sound(&completion));
+                    self.ended_at_once += usize::from(self.is_sound(completion));
                 }
                 Submitted::Busy(request) => {
                     self.refused.push_front(request);

@@ -39,7 +39,7 @@ pub(crate) enum Port {
 }
 
 impl Port {
-    #[inline]
+    #[inline(always)]
     pub fn submit(&mut self, request: Request) -> Submitted {
         match self {
             Self::Channel(channel) => channel.submit(request),

@@ -78,6 +78,8 @@ pub struct Reactor {
     engine: Engine,
     /// How long to poll before sleeping. It follows the recent pauses in the work.
     spin: Duration,
+    /// Since when it has had no work. A turn with a guess that finds nothing does not end that.
+    paused_since: Option<Instant>,
     born: Instant,
     waited: Duration,
 }
@@ -99,7 +101,7 @@ impl Reactor {
             events: RefCell::default(),
         };
         let (born, spin, waited) = (shared.now.get(), Duration::ZERO, Duration::ZERO);
-        Ok(Self { shared: Rc::new(shared), engine, spin, born, waited })
+        Ok(Self { shared: Rc::new(shared), engine, spin, paused_since: None, born, waited })
     }
 
     /// The engine in use, which is never [`Engine::Auto`].
@@ -125,9 +127,14 @@ impl Reactor {
     /// Waits until a waker is woken or `timeout` passes, and replaces the contents of `woken`
     /// with their tokens. A timeout of zero polls once.
     pub fn turn(&mut self, timeout: Option<Duration>, woken: &mut Vec<usize>) -> io::Result<()> {
+        if self.shared.sockets.borrow().has_received.take() {
+            self.end_pause();
+        }
         self.shared.collect(Some(Duration::ZERO))?;
-        if self.is_idle() && timeout != Some(Duration::ZERO) {
-            self.wait(timeout)?;
+        let has_guessed =
+            self.is_idle() && timeout != Some(Duration::ZERO) && self.wait(timeout)?;
+        if !has_guessed {
+            self.end_pause();
         }
         self.shared.tasks.borrow_mut().take_woken(woken);
         Ok(())
@@ -137,25 +144,35 @@ impl Reactor {
         !self.shared.tasks.borrow().any_woken()
     }
 
-    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+    /// Returns true if it has no news, but has woken somebody to look.
+    fn wait(&mut self, timeout: Option<Duration>) -> io::Result<bool> {
         let shared = &*self.shared;
-        let start = shared.now.get();
-        let limit = timeout.and_then(|timeout| start.checked_add(timeout));
+        let start = *self.paused_since.get_or_insert(shared.now.get());
+        let limit = timeout.and_then(|timeout| shared.now.get().checked_add(timeout));
         while self.is_idle() && limit.is_none_or(|limit| shared.now.get() < limit) {
             let now = shared.now.get();
-            if now - start < self.spin {
-                shared.collect(Some(Duration::ZERO))?;
-            } else {
+            if now - start >= self.spin {
                 let timer = shared.tasks.borrow().next_deadline();
                 let orphans = shared.orphans.borrow_mut().release(now);
                 let until =
                     [limit, timer, orphans, shared.pool.trim(now)].into_iter().flatten().min();
                 shared.collect(until.map(|until| until.saturating_duration_since(now)))?;
+            } else if let Some(task) = shared.sockets.borrow().guess() {
+                shared.tasks.borrow_mut().wake(task);
+                return Ok(true);
+            } else {
+                shared.collect(Some(Duration::ZERO))?;
             }
         }
-        let pause = shared.now.get() - start;
-        self.waited += pause;
-        self.spin = if pause < MAX_SPIN { MAX_SPIN } else { self.spin / 2 };
-        Ok(())
+        Ok(false)
+    }
+
+    #[inline]
+    fn end_pause(&mut self) {
+        if let Some(start) = self.paused_since.take() {
+            let pause = self.shared.now.get() - start;
+            self.waited += pause;
+            self.spin = if pause < MAX_SPIN { MAX_SPIN } else { self.spin / 2 };
+        }
     }
 }

@@ -56,9 +56,6 @@ pub(crate) trait Transport {
     /// transport may leave it out.
     fn respond_with(&mut self, payload: Payload, completion: Completion, implied: bool);
 
-    /// Whether it takes a [`Payload::Loan`].
-    fn takes_loans(&self) -> bool;
-
     /// The bytes that it holds until they are sent.
     fn backlog(&self) -> usize;
 

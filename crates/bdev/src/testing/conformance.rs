@@ -217,9 +217,7 @@ impl Suite {
             let expected = if written { after } else { before };
             self.expect(extent, &expected);
             if let Some(loan) = self.rig.channel.lend(extent, Origin(0)) {
-                let mut lent = vec![DIRT; loan.len()];
-                loan.copy_to(&mut lent);
-                assert_same(&lent, &expected, extent);
+                assert_same(&loan.copy(&self.rig.waker), &expected, extent);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Memory that every core reads and writes, as a RAM disk's is.
 
 use super::region::{HUGE_PAGE, Region};
+use crate::{Buffer, Waker};
 use rustix::mm::{Advice, madvise};
 use std::io;
 use std::ops::Range;
@@ -85,10 +86,12 @@ impl Loan {
         self.range.is_empty()
     }
 
-    /// Copies the memory as it is now into `destination`, which must be as long.
-    pub fn copy_to(&self, destination: &mut [u8]) {
-        assert_eq!(destination.len(), self.len());
-        self.memory.read(self.range.start, destination);
+    /// A copy of the memory as it is now.
+    #[inline]
+    pub fn copy(&self, waker: &Waker) -> Buffer {
+        let mut buffer = waker.buffer(self.len());
+        self.memory.read(self.range.start, &mut buffer);
+        buffer
     }
 
     #[inline]

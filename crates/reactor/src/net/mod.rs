@@ -25,6 +25,10 @@ use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::rc::Rc;
 
+/// After more than this the next data is not guessed at. Its latency matters less then, and asking
+/// for it early would break up the peer's batch.
+const MAX_GUESSED_BYTES: usize = 32 << 10;
+
 /// Readiness is reported as edges, so each flag stays set until a call finds it untrue.
 #[derive(Default)]
 struct Flags {
@@ -39,6 +43,9 @@ struct Flags {
 pub(crate) struct Sockets {
     all: Slab<(SocketKey, TaskId, Rc<Flags>)>,
     generation: u64,
+    /// The socket that a little data last came from, and whether any came in this turn.
+    latest: Cell<Option<SocketKey>>,
+    pub has_received: Cell<bool>,
 }
 
 impl Sockets {
@@ -49,6 +56,12 @@ impl Sockets {
     #[cfg(feature = "simulation")]
     pub fn count(&self) -> usize {
         self.all.len()
+    }
+
+    /// Takes the socket that data last came from for readable, and returns whom to wake. When that
+    /// is right, the data is there one system call sooner than if the engine had been asked first.
+    pub fn guess(&self) -> Option<TaskId> {
+        self.update(self.latest.get()?, Readiness { readable: true, ..Readiness::default() })
     }
 
     /// Records an event and returns whom to wake, unless the socket is gone.
@@ -82,6 +95,15 @@ impl Watch {
         let flags = Rc::<Flags>::default();
         sockets.all.insert((key, waker.task(), flags.clone()));
         Ok(Self { waker: waker.clone(), flags, socket: socket.as_raw_fd(), key })
+    }
+
+    #[inline]
+    fn note_traffic(&self, is_incoming: bool, bytes: usize) {
+        let sockets = self.waker.shared().sockets.borrow();
+        sockets.has_received.update(|has| has || is_incoming);
+        if is_incoming || bytes > MAX_GUESSED_BYTES {
+            sockets.latest.set((bytes <= MAX_GUESSED_BYTES).then_some(self.key));
+        }
     }
 }
 

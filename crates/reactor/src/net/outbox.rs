@@ -180,9 +180,7 @@ impl Outbox {
         if mem::take(&mut self.has_loans) {
             for piece in &mut self.pieces {
                 if let Piece::Loan(loan) = piece {
-                    let mut buffer = waker.buffer(loan.len());
-                    loan.copy_to(&mut buffer);
-                    *piece = Piece::Buffer(buffer);
+                    *piece = Piece::Buffer(loan.copy(waker));
                 }
             }
         }

@@ -125,6 +125,7 @@ impl TcpStream {
         if received == 0 {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "closed by the peer"));
         }
+        self.watch.note_traffic(true, received);
         // A short read has emptied the socket, which saves the call that would say so.
         if received == buffers.iter().map(|buffer| buffer.len()).sum() || self.is_closed() {
             self.watch.waker.wake();
@@ -158,6 +159,9 @@ impl TcpStream {
         let (flags, mut pins) = (&self.watch.flags, self.pins.as_ref().map(|it| it.borrow_mut()));
         if let Some(pins) = pins.as_mut().filter(|_| flags.has_report.take()) {
             pins.release();
+        }
+        if !outbox.is_empty() {
+            self.watch.note_traffic(false, outbox.len());
         }
         let mut send = |outbox: &mut Outbox| match &mut pins {
             Some(pins) => pins.send(outbox),

@@ -62,7 +62,7 @@ impl Queue {
         }
     }
 
-    /// Answers a read with the device's own memory, if device and transport can.
+    /// Answers a read with the device's own memory, if the device can.
     #[inline]
     pub(super) fn lend(
         &mut self,
@@ -72,7 +72,7 @@ impl Queue {
     ) -> bool {
         let Job::Block { namespace, op: Op::Read, extent, fua: false } = job else { return false };
         let origin = self.origin();
-        let lane = self.lane(namespace).ok().filter(|_| transport.takes_loans());
+        let lane = self.lane(namespace).ok();
         let Some(loan) = lane.and_then(|lane| lane.channel().lend(extent, origin)) else {
             return false;
         };

@@ -5,9 +5,9 @@ use super::link::Link;
 use crate::queue::{End, MovingQueue, Queue};
 use crate::worker::Commons;
 use ripstop_bdev::Completion;
-use ripstop_reactor::net::{DetachedStream, TcpStream};
+use ripstop_reactor::net::{DetachedStream, Outbox, TcpStream};
 use ripstop_reactor::{LatchGuard, Waker};
-use ripstop_tcp::{Decoder, Encoder, Fatal};
+use ripstop_tcp::{Decoder, Encoder, Fatal, Role};
 use std::time::{Duration, Instant};
 use std::{io, net};
 
@@ -58,8 +58,7 @@ impl MovingConnection {
     pub fn settle(self, commons: Commons, index: usize, waker: Waker) -> io::Result<Connection> {
         let stream = self.stream.attach(&waker)?;
         let queue = self.queue.settle(commons, index, &waker);
-        let (inbound, link) =
-            (Inbound::resume(self.decoder), Link { encoder: self.encoder, ..Link::new() });
+        let (inbound, link) = (Inbound::resume(self.decoder), Link::new(self.encoder, &waker));
         Ok(Connection { queue, inbound, link, stream, waker, phase: Phase::Open, guard: None })
     }
 }
@@ -67,7 +66,7 @@ impl MovingConnection {
 impl Connection {
     pub fn new(stream: net::TcpStream, queue: Queue, waker: Waker) -> io::Result<Self> {
         let stream = TcpStream::new(stream, &waker)?.with_zero_copy(queue.port().config.zero_copy);
-        let (inbound, link) = (Inbound::new(), Link::new());
+        let (inbound, link) = (Inbound::new(), Link::new(Encoder::new(Role::Controller), &waker));
         Ok(Self { queue, inbound, link, stream, waker, phase: Phase::Open, guard: None })
     }
 
@@ -168,7 +167,7 @@ impl Connection {
             End::Protocol(fatal) => fatal,
             End::Overflow => Fatal::Sequence,
             _ => {
-                self.link = Link::new();
+                self.link.outbox = Outbox::default();
                 self.phase = Phase::Draining;
                 return;
             }

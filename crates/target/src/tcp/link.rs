@@ -1,10 +1,10 @@
 //! What goes to the host, and the R2Ts that wait for its answer.
 
 use crate::transport::{Payload, Transport};
-use ripstop_reactor::Buffer;
 use ripstop_reactor::net::Outbox;
+use ripstop_reactor::{Buffer, Waker};
 use ripstop_spec::Completion;
-use ripstop_tcp::{Encoder, Pdu, Role, Transfer};
+use ripstop_tcp::{Encoder, Pdu, Transfer};
 use slab::Slab;
 
 /// How much is gathered for one send. It bounds a connection's turn, and what has to be copied
@@ -29,17 +29,24 @@ pub(super) struct Link {
     pub last_fetched: Option<(usize, u16)>,
     /// The last send left something behind.
     pub blocked: bool,
+    waker: Waker,
 }
 
 impl Link {
-    pub fn new() -> Self {
+    pub fn new(encoder: Encoder, waker: &Waker) -> Self {
         let (outbox, fetches, last_fetched, blocked) = Default::default();
-        Self { encoder: Encoder::new(Role::Controller), outbox, fetches, last_fetched, blocked }
+        Self { encoder, outbox, fetches, last_fetched, blocked, waker: waker.clone() }
     }
 
     #[inline]
     pub fn send(&mut self, pdu: &Pdu, payload_length: u32) {
         self.outbox.write(|out| self.encoder.header(out, pdu, payload_length));
+    }
+
+    #[inline]
+    fn send_payload(&mut self, buffer: Buffer) {
+        self.outbox.push_buffer(buffer.slice(0..buffer.len()));
+        self.outbox.write(|out| self.encoder.trailer(out, &buffer));
     }
 }
 
@@ -73,21 +80,14 @@ impl Transport for Link {
             Transfer { command_id: completion.command_id.get(), tag: 0, offset: 0, length };
         self.send(&Pdu::Data { transfer, last: true, success: implied }, length);
         match payload {
-            Payload::Loan(loan) => self.outbox.push_loan(loan),
-            Payload::Buffer(buffer) => {
-                self.outbox.push_buffer(buffer.slice(0..buffer.len()));
-                self.outbox.write(|out| self.encoder.trailer(out, &buffer));
-            }
+            Payload::Loan(loan) if !self.encoder.digests_data() => self.outbox.push_loan(loan),
+            // Lent memory may change between its digest and its send.
+            Payload::Loan(loan) => self.send_payload(loan.copy(&self.waker)),
+            Payload::Buffer(buffer) => self.send_payload(buffer),
         }
         if !implied {
             self.respond(completion);
         }
-    }
-
-    /// Lent memory may change between its digest and its send.
-    #[inline]
-    fn takes_loans(&self) -> bool {
-        !self.encoder.digests_data()
     }
 
     #[inline]
