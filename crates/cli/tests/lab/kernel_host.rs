@@ -5,10 +5,14 @@ use crate::guest::Script;
 use crate::tap::{DATA_DIGEST, HEADER_DIGEST, LAST, Tap};
 use ripstop_bdev::{BlockSize, Device};
 use ripstop_reactor::CoreSet;
+use ripstop_reactor::net::ZeroCopy;
 use ripstop_target::{
     NamespaceConfig, Port, PortConfig, Subsystem, SubsystemConfig, Target, TargetConfig,
 };
 use rustix::process::Signal;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 use tempfile::TempDir;
 
 /// A folder for images. Unlike `/tmp`, it is seldom in memory, so I/O can be direct.
@@ -46,9 +50,18 @@ fn add_ram(subsystem: &Subsystem, block_size: u64) -> u32 {
 
 #[test]
 #[ignore = "needs the lab guest; run scripts/test"]
-fn data_survives_each_transport_option() {
-    let (target, port) = start_target(|config| config.max_data_pdu = 32 << 10);
+fn data_survives_each_transport_option_without_copies_and_while_queues_move() {
+    let (target, port) = start_target(|config| {
+        (config.max_data_pdu, config.zero_copy) = (32 << 10, ZeroCopy::Always);
+    });
     export(&target, &port, "transport");
+    let target = Arc::new(target);
+    let restless = Arc::downgrade(&target);
+    thread::spawn(move || {
+        while restless.upgrade().map(|target| target.shuffle()).is_some() {
+            thread::sleep(Duration::from_millis(10));
+        }
+    });
     let tap = Tap::new(port.address());
     let mut guest = Script::new("transport").env("PORT", tap.port).start();
 
@@ -64,6 +77,7 @@ fn data_survives_each_transport_option() {
     let seen = guest.at("verified-without-flow-control", || tap.take());
     assert!(seen.flow_control_off && seen.success_flag);
     guest.finish();
+    assert!(target.cores().iter().map(|core| core.moves).sum::<u64>() >= 200);
 }
 
 #[test]
