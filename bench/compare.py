@@ -122,10 +122,14 @@ class Bench:
                         medians = [statistics.median(map(figure.of, own)) for own in samples]
                         ratios.append([median / medians[0] for median in medians])
                         cells = [f"{median:.{figure.digits}f}{figure.unit}" for median in medians]
-                        cells[1:] = [f"{a} ({b:.2f})" for a, b in zip(cells, ratios[-1], strict=True)][1:]
+                        cells[1:] = [
+                            f"{a} ({b:.2f})" for a, b in zip(cells, ratios[-1], strict=True)
+                        ][1:]
                         row(device, load.name + suffix, place, *cells)
         if len(ratios) > 4 and not figures:
-            means = [f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True)]
+            means = [
+                f"{statistics.geometric_mean(column):.2f}" for column in zip(*ratios, strict=True)
+            ]
             row("", "Geometric mean", "", "", *means[1:])
 
 

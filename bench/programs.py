@@ -127,7 +127,9 @@ class Server:
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(str(self.socket))
             request = {"jsonrpc": "2.0", "id": 1, "method": method}
-            connection.sendall(json.dumps(request | ({"params": params} if params else {})).encode())
+            connection.sendall(
+                json.dumps(request | ({"params": params} if params else {})).encode()
+            )
             return json.loads(connection.makefile().readline())["result"]
 
     def cpu_seconds(self) -> float:
@@ -187,8 +189,11 @@ def serve(name: str, device: str, cores: str = str(TARGET_CORE)) -> Iterator[Ser
                 server = Server(process, port, rpc)
                 wait_until_ready(name, server)
                 # This touches nearly all of a RAM disk's memory.
-                for _ in range(6 if device == "ram" and name != "bdevperf" else 0):
-                    wire_load(port, Workload("fill", 0, size=1 << 17))
+                to_write = 50_000.0 if device == "ram" and name != "bdevperf" else 0
+                while to_write > 0:
+                    to_write -= (
+                        wire_load(port, Workload("fill", 0, size=1 << 17)).iops * SECONDS / 2
+                    )
                 process.send_signal(signal.SIGSTOP)
                 yield server
             finally:
