@@ -23,6 +23,8 @@ struct Counts {
     /// For each core, the connections that carry I/O or may yet do so.
     load: Vec<usize>,
     by_address: HashMap<IpAddr, Peer>,
+    /// The IDs of the ports that are being closed.
+    closing: Vec<u16>,
 }
 
 #[derive(Default)]
@@ -34,7 +36,8 @@ struct Peer {
 impl Placement {
     pub fn new(cores: impl Iterator<Item = Sender<Order>>, per_address: usize) -> Self {
         let cores: Vec<_> = cores.collect();
-        let counts = Counts { load: vec![0; cores.len()], by_address: HashMap::new() };
+        let counts =
+            Counts { load: vec![0; cores.len()], by_address: HashMap::new(), closing: Vec::new() };
         Self { cores, per_address, counts: Mutex::new(counts) }
     }
 
@@ -44,13 +47,16 @@ impl Placement {
 
     /// Has the cores drop the listener and the connections of a port, and waits for that.
     pub fn close_port(&self, id: u16) {
+        self.counts.lock().closing.push(id);
         // The core that listens comes first, so that no connection is placed behind the order.
-        for cores in [&self.cores[..1], &self.cores[1..]] {
+        // The last round waits for those that were between two cores, and end as they arrive.
+        for cores in [&self.cores[..1], &self.cores[1..], &self.cores] {
             let (closed, guard) = Latch::new();
             cores.iter().for_each(|core| core.send(Order::ClosePort(id, guard.clone())));
             drop(guard);
             closed.wait();
         }
+        self.counts.lock().closing.retain(|&other| other != id);
     }
 
     /// Has every I/O queue move to the next core. With one core, that is the same.
@@ -105,6 +111,10 @@ impl Seat {
         load[self.core] -= usize::from(self.is_load);
         load[core] += usize::from(self.is_load);
         self.core = core;
+    }
+
+    pub fn is_closing(&self, port: &PortInfo) -> bool {
+        self.placement.counts.lock().closing.contains(&port.id)
     }
 
     /// Where to send the connection.

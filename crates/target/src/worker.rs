@@ -229,6 +229,8 @@ impl Worker {
             Order::Move(None, core) => {
                 self.connections.iter_mut().for_each(|(_, it)| it.queue_mut().plan_move(core));
             }
+            // This core may have closed its part of the port already.
+            Order::Settle(moving) if moving.queue.has_lost_its_port() => {}
             Order::Settle(moving) => {
                 let index = self.connections.vacant_key();
                 let waker = self.reactor.waker(Token::Connection(index).into());

@@ -136,6 +136,10 @@ impl Queue {
 }
 
 impl MovingQueue {
+    pub fn has_lost_its_port(&self) -> bool {
+        self.seat.is_closing(&self.endpoints.port)
+    }
+
     /// Makes it a queue of this core. What it set aside starts with its first batch, which looks
     /// at the keep-alive timer and at its messages first.
     pub fn settle(self, commons: Commons, connection: usize, waker: &Waker) -> Queue {

@@ -146,11 +146,35 @@ fn an_abort_finds_a_command_that_was_set_aside() {
 fn a_queue_that_has_moved_still_ends_with_its_controller() {
     let rig = two_cores().with_ram();
     let (admin, mut io) = rig.host().attach();
-    let before = cores(&rig);
-    shuffle(&rig);
-    eventually(|| cores(&rig) != before);
+    // A core that is kept from running for long enough gives a move up.
+    eventually(|| moves(&rig) > 0 || (shuffle(&rig), false).1);
     io.write(1, 0, &[1; 512]);
     drop(admin);
     io.assert_closes();
     eventually(|| rig.subsystem.controllers().is_empty());
+}
+
+#[test]
+fn a_queue_cannot_move_out_of_the_way_of_a_port_that_closes() {
+    let mut rig = two_cores();
+    rig.target.set_scheduler(Scheduler::Static);
+    let disk = rig.add_disk();
+    let port = rig.bind();
+    rig.subsystem.add_port(&port);
+    port.open();
+    let host = Host::new(port.address(), SUBSYSTEM);
+    let (mut first_admin, mut stuck) = host.attach();
+    let (_admin, mut io) = Host { name: "nqn.2014-08.org.example:other", ..host }.attach();
+    // The first core has closed its part, and keeps the second from being asked.
+    disk.pause();
+    stuck.submit(Command::write(1, 0, 512), &[1; 512]);
+    disk.wait_for_in_flight(1);
+    let closing = thread::spawn(move || port.close());
+    first_admin.assert_closes();
+    shuffle(&rig);
+    eventually(|| rig.target.cores()[1].io_queues == 0);
+    disk.resume();
+    closing.join().unwrap();
+    io.assert_closes();
+    assert_eq!(moves(&rig), 0);
 }
