@@ -183,3 +183,44 @@ fn retry(control: &Weak<Control>) {
         pause = RETRY_INTERVAL.max(start.elapsed() * 20);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Scheduler, Tuning};
+    use serde_json::json;
+
+    #[test]
+    fn the_scheduler_and_the_zero_copy_options_reach_the_tuning() {
+        let control = Control::start(TargetConfig::default(), None).unwrap();
+        let call = |name: &str, params: Value| control.call(name, Some(&params));
+        let schedule = |params| call("framework_set_scheduler", params);
+        let tuning = || control.setup.lock().model.tuning.unwrap();
+
+        schedule(json!({"name": "dynamic", "period": 20_000})).unwrap();
+        let period = Some(Duration::from_millis(20));
+        assert_eq!(tuning().scheduler, Scheduler::Dynamic { period });
+        schedule(json!({"name": "static"})).unwrap();
+
+        let server = json!({"impl_name": "posix", "enable_zerocopy_send_server": true});
+        call("sock_impl_set_options", server).unwrap();
+        assert_eq!((tuning().target_zero_copy, tuning().host_zero_copy), (true, false));
+        let client = json!({
+            "impl_name": "posix", "enable_zerocopy_send_client": true, "zerocopy_threshold": 4096,
+        });
+        call("sock_impl_set_options", client).unwrap();
+        let expected = Tuning {
+            scheduler: Scheduler::Static,
+            target_zero_copy: true,
+            host_zero_copy: true,
+            zero_copy_from: Some(4096),
+        };
+        assert_eq!(tuning(), expected);
+
+        let options = || control.setup.lock().model.options.clone();
+        let before = options();
+        schedule(json!({"name": "fastest", "period": 50_000})).unwrap_err();
+        assert_eq!((tuning(), options()), (expected, before));
+        control.stop().unwrap();
+    }
+}
