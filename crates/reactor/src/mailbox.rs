@@ -7,6 +7,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+/// Aligned, because its receiver may move to a core other than the one that allocated it.
+#[repr(align(128))]
 struct Mailbox<T> {
     /// Lets the receiver see that there is nothing, without the lock and without a write.
     has_mail: AtomicBool,

@@ -89,6 +89,8 @@ pub(crate) struct Member {
     pub status: QueueStatus,
 }
 
+/// Aligned, so that what its own core allocates next to it does not slow the cores that read it.
+#[repr(align(128))]
 pub(crate) struct Controller {
     pub id: u16,
     pub host: Host,
