@@ -92,6 +92,11 @@ impl Outbox {
         self.has_loans
     }
 
+    /// Whether it has more pieces than one call takes.
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.pieces.len() > MAX_PIECES
+    }
+
     /// The mean size of the payloads, each of which comes with a piece of headers.
     pub(super) fn mean_payload(&self) -> usize {
         (self.length - self.written_len()) / (self.pieces.len() / 2).max(1)

@@ -130,6 +130,8 @@ impl Pins {
 
     fn is_worth_it(&mut self, outbox: &Outbox) -> bool {
         match self.record.mode {
+            // Frozen headers leave `written_len`, by which the owner bounds what is left unread.
+            _ if outbox.is_backed_up() => false,
             // Lent memory would have to be copied first.
             ZeroCopy::From(bytes)
                 if !outbox.has_loans() && outbox.mean_payload() >= bytes as usize =>

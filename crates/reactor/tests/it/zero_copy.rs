@@ -111,3 +111,15 @@ fn it_backs_off_where_the_kernel_copies_and_leaves_small_sends_alone() {
         assert_eq!(count_pinned(reactor, waker, ZeroCopy::Always, 4096, 3), 3);
     });
 }
+
+/// Owners bound what a slow peer leaves unread by `written_len`.
+#[test]
+fn headers_that_pile_up_are_still_counted() {
+    on_each_engine(|_, waker| {
+        let ((stream, _peer), mut outbox) = (with_mode(waker, ZeroCopy::Always), Outbox::default());
+        let data = pattern(4096);
+        (0..2000).for_each(|_| add(&mut outbox, waker, &data));
+        stream.send(&mut outbox).unwrap();
+        assert!(outbox.written_len() > 24 * 1000);
+    });
+}
