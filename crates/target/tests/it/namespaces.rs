@@ -46,13 +46,13 @@ fn removal_waits_for_the_disk_and_not_for_the_host() {
 #[test]
 fn a_command_never_reaches_the_disk_that_took_over_its_namespace_id() {
     let rig = Rig::configured(|config| config.limits.host_buffers = 0).with_ram().with_ram();
-    // With a data digest, a read needs a buffer.
-    let (admin, mut io) = Host { digests: DATA_DIGEST, ..rig.host() }.attach();
+    let (admin, mut io) = rig.host().attach();
     let (deallocate, ranges) = Command::deallocate(1, &[(1, 1)]);
     let [deallocate, write, elsewhere] =
         [deallocate, Command::write(1, 0, 512), Command::write(2, 0, 512)]
             .map(|command| io.submit_for_r2t(command));
-    let read = io.submit(Command::read(1, 0, MIB), &[]);
+    // With FUA, a read needs a buffer.
+    let read = io.submit(Command::read(1, 0, MIB).fua(), &[]);
     io.assert_quiet();
 
     rig.subsystem.remove_namespace(1).unwrap();

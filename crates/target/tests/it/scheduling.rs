@@ -171,8 +171,7 @@ fn a_queue_cannot_move_out_of_the_way_of_a_port_that_closes() {
     disk.wait_for_in_flight(1);
     let closing = thread::spawn(move || port.close());
     first_admin.assert_closes();
-    shuffle(&rig);
-    eventually(|| rig.target.cores()[1].io_queues == 0);
+    eventually(|| rig.target.cores()[1].io_queues == 0 || (shuffle(&rig), false).1);
     disk.resume();
     closing.join().unwrap();
     io.assert_closes();
